@@ -1,0 +1,7 @@
+"""`python -m equipoise`."""
+
+import sys
+
+from equipoise.cli.main import main
+
+sys.exit(main())

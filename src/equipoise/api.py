@@ -1,0 +1,28 @@
+"""The public names."""
+
+from equipoise.diagnostics.verdict import Verdict
+from equipoise.errors import DataError, EquipoiseError, FitError, FormulaError, OptionError, SeparationError
+from equipoise.methods.given import Scores, Weights
+from equipoise.methods.glm import GLM
+from equipoise.weighting.balance import Balance
+from equipoise.weighting.effect import Effect
+from equipoise.weighting.overlap import Overlap
+from equipoise.weighting.weighting import Weighting, weight
+
+__all__ = [
+    "GLM",
+    "Balance",
+    "DataError",
+    "Effect",
+    "EquipoiseError",
+    "FitError",
+    "FormulaError",
+    "OptionError",
+    "Overlap",
+    "Scores",
+    "SeparationError",
+    "Verdict",
+    "Weighting",
+    "Weights",
+    "weight",
+]

@@ -1,0 +1,1 @@
+"""From the user's table to arrays: files, columns, formulas and treatment coding."""

@@ -1,0 +1,188 @@
+"""Computing a formula's expressions on a table."""
+
+import ast
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date, time, timedelta
+from typing import Any
+
+import numpy as np
+
+from equipoise.data.columns import Column, Factor, as_factor, refuse_disguised_numbers
+from equipoise.data.formula import Expression
+from equipoise.data.functions import LEARNT, PLAIN
+from equipoise.errors import DataError, FormulaError, count, listing, suggestion
+from equipoise.numerics.arrays import Array, Mask
+
+MISSING_LEVEL = "missing"
+
+_OPERATORS: dict[type, Callable[..., Array]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Pow: np.power,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.BitAnd: np.logical_and,
+    ast.BitOr: np.logical_or,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """The columns that expressions read, and what was learnt from them: levels, knots and medians.
+
+    Learning uses only the `used` rows (None for all) and happens once, so that the same encoding can be applied to
+    other values later.
+    """
+
+    variables: Mapping[str, Column]
+    n_rows: int
+    used: Mask | None = None
+    incomplete: Mapping[str, Mask] = field(default_factory=dict)  # Where to fill in missing values.
+    learnt: dict[str, Any] = field(default_factory=dict)
+
+    def with_values(self, changed: Mapping[str, Column]) -> "Scope":
+        incomplete = {name: rows for name, rows in self.incomplete.items() if name not in changed}
+        return replace(self, variables={**self.variables, **changed}, incomplete=incomplete)
+
+    def flagged(self) -> list[str]:
+        """The columns whose missing values were replaced by a median, and so need a flag."""
+        return [name for name in self.incomplete if f"median {name}" in self.learnt]
+
+    def evaluate(self, expression: Expression) -> Column:
+        """A factor, one number a row, or a basis of (columns, rows)."""
+        if isinstance(expression.node, ast.Name):
+            value = self._variable(expression.label)
+            if isinstance(value, Factor):
+                refuse_disguised_numbers(expression.label, value, f"write C({expression.label}) in a formula")
+                self._refuse_dates_and_ids(expression.label, value)
+        else:
+            value = self._call(expression)
+        return self._with_learnt_levels(expression, value) if isinstance(value, Factor) else value
+
+    def _call(self, expression: Expression) -> Column:
+        try:
+            with np.errstate(all="ignore"):
+                value = self._compute(expression.node)
+            if isinstance(value, Factor):
+                return value
+            if not expression.variables:
+                raise ValueError("it reads no column")
+            self._require_finite(value)
+        except (TypeError, ValueError, OverflowError) as error:
+            cause = str(error).rpartition("() ")[2]
+            raise FormulaError(f"Cannot compute {expression.label}: {cause}.", "Change that term.") from None
+        return np.asarray(value)
+
+    def _compute(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.List(items) | ast.Tuple(items):
+                return [self._compute(item) for item in items]
+            case ast.Name(name):
+                return self._variable(name)
+            case ast.UnaryOp(operator, operand):
+                return _OPERATORS[type(operator)](self._number(operand))
+            case ast.BinOp(left, operator, right):
+                return _OPERATORS[type(operator)](self._number(left), self._number(right))
+            case ast.Compare(left, [ast.Eq() | ast.NotEq() as operator], [ast.Constant(str(label))]):
+                factor = self._factor(left)
+                if (position := factor.position(label)) is None:
+                    raise ValueError(f"there is no level {label!r}. {suggestion(label, factor.levels)[:-1]}")
+                return _OPERATORS[type(operator)](factor.codes, position)
+            case ast.Compare(left, [operator], [right]):
+                return _OPERATORS[type(operator)](self._require_finite(self._number(left)), self._number(right))
+            case ast.Call(ast.Name(function), [first, *others], keywords):
+                options = {str(keyword.arg): self._compute(keyword.value) for keyword in keywords}
+                if function in PLAIN:
+                    return PLAIN[function](*map(self._number, [first, *others]), **options)
+                settings = [self._compute(other) for other in others]
+                if function == "C":
+                    return _categorical(self._factor(first), *settings, **options)
+                x = self._require_finite(self._number(first))
+                learn = LEARNT[function]
+                return self._remember(ast.dump(node), lambda: learn(self._used(x), *settings, **options))(x)
+        raise ValueError("give a function its column, and compare two things at a time")
+
+    def _number(self, node: ast.expr) -> Array:
+        value = self._compute(node)
+        if isinstance(value, Factor | str | list):
+            raise TypeError(f"{ast.unparse(node)} is not numeric")
+        return np.asarray(value, float)
+
+    def _factor(self, node: ast.expr) -> Factor:
+        if not isinstance(node, ast.Name):
+            return as_factor(self._require_finite(self._number(node)))
+        factor = as_factor(self.variables[node.id])
+        if node.id not in self.incomplete:
+            return factor
+        label = f"({MISSING_LEVEL})" if MISSING_LEVEL in factor.levels else MISSING_LEVEL
+        codes = np.where(factor.codes < 0, np.intp(len(factor.levels)), factor.codes)
+        return Factor(codes, (*factor.levels, label), factor.declared)
+
+    def _variable(self, name: str) -> Column:
+        column = self.variables[name]
+        if isinstance(column, Factor):
+            return self._factor(ast.Name(name))
+        if name not in self.incomplete:
+            return column
+        median = self._remember(f"median {name}", lambda: np.nanmedian(self._used(column)))
+        return np.where(self.incomplete[name], median, column)
+
+    def _with_learnt_levels(self, expression: Expression, factor: Factor) -> Factor:
+        levels = self._remember(f"levels {expression.key}", lambda: factor.restrict(self.used).levels)
+        if levels == factor.levels:
+            return factor
+        position = {level: i for i, level in enumerate(levels)}
+        if unseen := [level for level in factor.restrict(self.used).levels if level not in position]:
+            raise DataError(
+                f"The model has not seen {listing(map(repr, unseen))} in {expression.label}.",
+                f"Its levels are {listing(map(repr, levels))}.",
+            )
+        return factor.recode(levels, [position.get(level, -1) for level in factor.levels])
+
+    def _refuse_dates_and_ids(self, name: str, factor: Factor) -> None:
+        if factor.levels and isinstance(factor.levels[0], date | time | timedelta):
+            raise DataError(f"Column {name!r} holds dates or times.", "Turn it into a number, such as a year.")
+        if not factor.declared and len(factor.levels) > max(20, self.n_rows / 2):
+            raise DataError(
+                f"Column {name!r} has {len(factor.levels):,} different labels in {count(self.n_rows)}, like an id.",
+                f"Leave it out or, if it is a factor, write C({name}).",
+            )
+
+    def _require_finite(self, values: Array) -> Array:
+        if values.ndim and not np.isfinite(np.square(values, dtype=float).sum()):
+            usable = np.abs(np.atleast_2d(self._used(values))) < 1e150
+            if n_bad := int((~usable.all(axis=0)).sum()):
+                raise ValueError(f"it is undefined or infinite in {count(n_bad)}")
+        return values
+
+    def _used(self, values: Array) -> Array:
+        return values if self.used is None else values[..., self.used]
+
+    def _remember(self, key: str, learn: Callable[[], Any]) -> Any:
+        if key not in self.learnt:
+            self.learnt[key] = learn()
+        return self.learnt[key]
+
+
+def _categorical(factor: Factor, reference: object = None) -> Factor:
+    """C(): a factor, with `reference` as its first level."""
+    if reference is None:
+        return factor
+    first = factor.position(reference)
+    if first is None:
+        raise ValueError(f"there is no level {reference!r}")
+    order = [first, *(i for i in range(len(factor.levels)) if i != first)]
+    return factor.recode([factor.levels[i] for i in order], np.argsort(order))

@@ -1,0 +1,191 @@
+"""The caller's table, read a column at a time, and results handed back in the caller's library."""
+
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+
+from equipoise.data.columns import Column, Factor, as_factor, tidy_labels
+from equipoise.errors import DataError, listing, suggestion
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+Frame: TypeAlias = Any  # A pandas, Polars or Arrow table.
+Columns: TypeAlias = Mapping[str, Any]  # A plain table: each name's array or list.
+Library: TypeAlias = Literal["pandas", "polars", "arrow"]
+
+
+def make_frame(columns: Columns, library: Library, index: Any = None) -> Frame:
+    """A plain table in one of the libraries. NaN becomes that library's missing value."""
+    if library == "pandas":
+        import pandas as pd
+
+        return pd.DataFrame(dict(columns), index=index)
+    import polars as pl
+
+    frame = pl.DataFrame(dict(columns), nan_to_null=True, strict=False)
+    return frame.to_arrow() if library == "arrow" else frame
+
+
+class Table(ABC):
+    """A snapshot of the caller's table, which later changes to the original do not reach."""
+
+    library: Library
+
+    @property
+    @abstractmethod
+    def names(self) -> Mapping[str, Any]:
+        """Each column's name as text, with its key in the table."""
+
+    @property
+    @abstractmethod
+    def n_rows(self) -> int: ...
+
+    @abstractmethod
+    def _read(self, name: str) -> Column: ...
+
+    def require(self, names: Iterable[str]) -> None:
+        for name in names:
+            if not isinstance(name, str) or name not in self.names:
+                raise DataError(f"There is no column {name!r}.", suggestion(name, self.names))
+
+    def column(self, name: str) -> Column:
+        """A variable: numbers in their own dtype, without a copy where possible, or a factor."""
+        self.require([name])
+        column = self._read(name)
+        return tidy_labels(name, column) if isinstance(column, Factor) else column
+
+    def keys(self, name: str) -> Factor:
+        """A column that identifies things, such as people or clusters. Its values are taken exactly as they are."""
+        self.require([name])
+        return as_factor(self._read(name))
+
+    def frame(self, columns: Columns) -> Frame:
+        """A result in the caller's library."""
+        return make_frame(columns, self.library)
+
+    def row_frame(self, columns: Columns) -> Frame:
+        """A result with one row for each of this table's."""
+        return self.frame(columns)
+
+
+@dataclass(frozen=True, eq=False)
+class PandasTable(Table):
+    data: "pd.DataFrame"
+    library: Library = "pandas"
+
+    @cached_property
+    def names(self) -> Mapping[str, Any]:
+        keys = self.data.columns.tolist()
+        names = {str(key): key for key in keys}
+        if len(names) < len(keys):
+            repeated = [repr(name) for name, times in Counter(map(str, keys)).items() if times > 1]
+            raise DataError(f"More than one column is named {listing(repeated)}.", "Give each column its own name.")
+        return names
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.data)
+
+    def _read(self, name: str) -> Column:
+        series = self.data[self.names[name]]
+        dtype = series.dtype
+        if dtype.kind in "biuf":
+            if isinstance(dtype, np.dtype):
+                return np.asarray(series.values)
+            return np.asarray(series.to_numpy(float, na_value=np.nan) if series.hasnans else series.to_numpy())
+        if dtype.name == "category":
+            return Factor(series.cat.codes.to_numpy(), tuple(series.cat.categories.tolist()), declared=True)
+        try:
+            codes, values = series.factorize(sort=True)
+        except (TypeError, NotImplementedError):
+            raise _unusable(name, dtype) from None
+        levels = tuple(values.tolist())
+        if all(isinstance(level, Real | Decimal) for level in levels):
+            return np.array([*levels, np.nan], float).take(codes)
+        return Factor(codes, levels)
+
+    def row_frame(self, columns: Columns) -> Frame:
+        return make_frame(columns, self.library, self.data.index)
+
+
+@dataclass(frozen=True, eq=False)
+class PolarsTable(Table):
+    data: "pl.DataFrame"
+    library: Library = "polars"
+
+    @cached_property
+    def names(self) -> Mapping[str, Any]:
+        return {name: name for name in self.data.columns}
+
+    @property
+    def n_rows(self) -> int:
+        return self.data.height
+
+    def _read(self, name: str) -> Column:
+        return read_series(self.data.get_column(name))
+
+
+def read_series(series: "pl.Series") -> Column:
+    import polars as pl
+
+    dtype = series.dtype
+    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
+        native = not (series.has_nulls() or dtype.is_decimal() or dtype == pl.Int128)
+        return (series if native else series.cast(pl.Float64)).to_numpy()
+    if dtype.is_temporal():
+        codes = series.rank("dense").cast(pl.Int64).fill_null(0).to_numpy() - 1
+        return Factor(codes, tuple(series.drop_nulls().unique().sort()))
+    if dtype not in (pl.String, pl.Categorical, pl.Enum):
+        raise _unusable(series.name, dtype)
+    if isinstance(dtype, pl.Enum):
+        levels = dtype.categories
+    else:
+        levels = series.drop_nulls().unique().cast(pl.String).sort()
+        series = series.cast(pl.String).cast(pl.Enum(levels))
+    codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+    return Factor(codes, tuple(levels), declared=dtype != pl.String)
+
+
+def _unusable(name: str, dtype: object) -> DataError:
+    return DataError(f"Column {name!r} holds values of type {dtype}.", "Use numbers, text or categories.")
+
+
+def open_table(data: Any) -> Table:
+    """The table behind a pandas, Polars or Arrow object, or a path."""
+    table = _adapt(data)
+    if table.n_rows == 0:
+        raise DataError("The table has no rows.", "Check the file, or the filter that made it.")
+    return table
+
+
+def _adapt(data: Any) -> Table:
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, str | os.PathLike):
+        from equipoise.data.files import read_table
+
+        return read_table(data)
+    # A library that has not been imported cannot have made the table.
+    pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
+    if pandas and isinstance(data, pandas.DataFrame):
+        return PandasTable(data.copy(deep=pandas.__version__.startswith("2.")))  # From 3.0 it copies on write.
+    import polars as pl
+
+    if isinstance(data, pl.DataFrame):
+        return PolarsTable(data.clone())
+    if arrow and isinstance(data, arrow.Table | arrow.RecordBatch):
+        return PolarsTable(pl.DataFrame(data), "arrow")
+    raise DataError(
+        f"Cannot read data of type {type(data).__name__}.", "Pass a pandas, Polars or Arrow table, or a path."
+    )

@@ -1,0 +1,1 @@
+"""Checks of a design that never read an outcome."""

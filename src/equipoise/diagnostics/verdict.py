@@ -1,0 +1,105 @@
+"""The verdict on a design: which checks fail, which call for caution, and what to try."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from equipoise.diagnostics.balance import ArmBalance, imbalance
+from equipoise.diagnostics.overlap import WeightSummary
+from equipoise.errors import listing
+from equipoise.numerics.arrays import Array
+
+MAX_SMD = 0.1
+MAX_VARIANCE_RATIO = 2.0
+MAX_KS = 0.1
+MIN_ESS = 30
+MIN_ESS_SHARE = 0.25
+MAX_WEIGHT_SHARE = 0.05
+
+_RICHER_MODEL = "Add squares, splines or interactions of these to the formula"
+_THIN_OVERLAP = 'Look at overlap(). estimand="ATO" or trim() would target people whom the data can compare.'
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["fail", "caution"]
+    check: str
+    problem: str
+    advice: str
+
+    def __str__(self) -> str:
+        return f"{self.problem} {self.advice}"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """About measured covariates only: no diagnostic can show that confounding is absent."""
+
+    findings: tuple[Finding, ...]
+
+    @property
+    def status(self) -> Literal["pass", "caution", "fail"]:
+        levels = {finding.level for finding in self.findings}
+        return "fail" if "fail" in levels else "caution" if levels else "pass"
+
+    def __str__(self) -> str:
+        headline = {
+            "pass": "Pass. The measured covariates pass these checks; unmeasured ones cannot be checked.",
+            "caution": "Caution. No check fails, but read the points below before relying on an effect.",
+            "fail": "Fail. Do not rely on an effect from these weights.",
+        }
+        return headline[self.status]
+
+
+def balance_findings(balance: ArmBalance, statistics: Sequence[str]) -> Iterator[Finding]:
+    names = balance.names
+    smd, _ = balance.worst("smd")
+    if culprits := beyond(names, smd, np.abs(smd), MAX_SMD):
+        yield Finding(
+            "fail",
+            "smd",
+            f"The standardised difference is above {MAX_SMD} for {culprits}.",
+            f'{_RICHER_MODEL}, or use estimand="ATO", which a logistic model balances exactly.',
+        )
+    else:
+        distance = np.abs(balance.from_target("smd")).max(axis=0)
+        if culprits := beyond(names, distance, distance, MAX_SMD):
+            problem = f"The arms agree, but one is more than {MAX_SMD} SD from the target population for {culprits}."
+            yield Finding("caution", "target", problem, "The effect may describe other people than you intend.")
+    if "variance_ratio" in statistics:
+        ratios, _ = balance.worst("variance_ratio")
+        distance, limit = imbalance("variance_ratio", ratios), np.log(MAX_VARIANCE_RATIO)
+        # A binary column's variance follows from its mean, which has been checked already.
+        distance[[i for i in np.flatnonzero(distance > limit).tolist() if balance.is_binary(i)]] = 0
+        if culprits := beyond(names, ratios, distance, limit):
+            problem = (
+                f"The variance ratio is outside {1 / MAX_VARIANCE_RATIO} to {MAX_VARIANCE_RATIO:g} for {culprits}."
+            )
+            yield Finding("caution", "variance_ratio", problem, f"{_RICHER_MODEL}.")
+    if "ks" in statistics:
+        ks, _ = balance.worst("ks")
+        if culprits := beyond(names, ks, ks, MAX_KS):
+            yield Finding("caution", "ks", f"The KS distance is above {MAX_KS} for {culprits}.", f"{_RICHER_MODEL}.")
+
+
+def weight_findings(summary: WeightSummary, group: str) -> Iterator[Finding]:
+    if summary.total == 0:
+        yield Finding("fail", "ess", f"No row with {group} has any weight.", "The arms have nobody in common.")
+        return
+    if summary.ess < max(MIN_ESS, MIN_ESS_SHARE * summary.n):
+        problem = f"The {summary.n:,} rows with {group} have an effective sample size of {summary.ess:,.1f}."
+        few_rows = summary.ess >= MIN_ESS_SHARE * summary.n and summary.n < 2 * MIN_ESS
+        yield Finding(
+            "caution", "ess", problem, "Intervals from so few may be too narrow." if few_rows else _THIN_OVERLAP
+        )
+    if summary.largest_share > max(MAX_WEIGHT_SHARE, 3 / summary.n):
+        problem = f"One row carries {summary.largest_share:.1%} of the weight of {group}."
+        yield Finding("caution", "largest_weight", problem, "See whether truncate() changes the answer.")
+
+
+def beyond(names: Sequence[str], values: Array, distance: Array, limit: float) -> str:
+    """The covariates past a limit, worst first and with their values, or nothing."""
+    past = np.flatnonzero(distance > limit * (1 + 1e-6))  # A method told to balance to the limit lands just on it.
+    return listing((f"{names[i]} ({values[i]:.3g})" for i in past[np.argsort(-distance[past], kind="stable")]), limit=5)

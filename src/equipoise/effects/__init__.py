@@ -1,0 +1,1 @@
+"""Estimators: from weights and an outcome to estimates and their sensitivities."""

@@ -1,0 +1,36 @@
+"""The scales on which two arms' means are compared."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from equipoise.errors import DataError
+from equipoise.numerics.arrays import Array
+
+SCALES = {"difference": "difference", "ratio": "ratio", "odds_ratio": "odds ratio"}
+
+
+@dataclass(frozen=True)
+class Contrasts:
+    """Each of `arms` minus the matching one of `references`, among means put on the log or logit scale for a ratio."""
+
+    arms: tuple[int, ...]
+    references: tuple[int, ...]
+    scale: str = "difference"
+
+    def __call__(self, means: Array) -> Array:
+        if self.scale != "difference":
+            means = np.log(means if self.scale == "ratio" else means / (1 - means))
+        return np.asarray(means[list(self.arms)] - means[list(self.references)])
+
+
+def check_scale(scale: str, outcome: str, means: Array, groups: Sequence[str]) -> None:
+    """Refuse a ratio that does not exist."""
+    for mean, group in zip(means, groups, strict=True):
+        if (scale != "difference" and mean <= 0) or (scale == "odds_ratio" and mean >= 1 - 1e-14):
+            needed = "above 0" if scale == "ratio" else "between 0 and 1"
+            raise DataError(
+                f"The {SCALES[scale]} needs means {needed}, and {outcome!r} has a mean of {mean:.4g} for {group}.",
+                'Use scale="difference".',
+            )

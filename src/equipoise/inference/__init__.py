@@ -1,0 +1,1 @@
+"""From influence to standard errors and intervals."""

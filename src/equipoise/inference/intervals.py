@@ -1,0 +1,74 @@
+"""Estimates with their uncertainty, and intervals for any smooth function of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import TypeAlias
+
+import numpy as np
+
+from equipoise.errors import OptionError
+from equipoise.numerics.arrays import Array
+
+# Maps (q, ...) estimates to (r, ...) quantities. It must accept complex numbers, as arithmetic, log and exp do.
+Transform: TypeAlias = Callable[[Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """One entry for each quantity. The p-value tests that it is 0."""
+
+    estimate: Array
+    se: Array
+    lower: Array
+    upper: Array
+    p_value: Array
+
+    def exponentiated(self) -> "Intervals":
+        """A ratio from its log. The standard error stays that of the log."""
+        with np.errstate(over="ignore"):
+            return Intervals(np.exp(self.estimate), self.se, np.exp(self.lower), np.exp(self.upper), self.p_value)
+
+    def columns(self) -> dict[str, Array]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """(q, ...) estimates and their (..., q, q) covariance."""
+
+    values: Array
+    covariance: Array
+    degrees_of_freedom: float  # Infinite for normal intervals.
+    kind: str  # The `se=` that made the covariance.
+    description: str  # The same in words.
+
+    def intervals(self, level: float, transform: Transform = np.positive) -> Intervals:
+        """Wald intervals, by the delta method."""
+        slopes = jacobian(transform, self.values)
+        variance = np.einsum("rp...,...pq,rq...->r...", slopes, self.covariance, slopes)
+        return wald_intervals(transform(self.values), np.sqrt(np.maximum(variance, 0)), self.degrees_of_freedom, level)
+
+
+def jacobian(transform: Transform, values: Array) -> Array:
+    """(r, q, ...) derivatives. A complex step has no subtraction in it, so they are exact to rounding."""
+    step = 1e-100
+    nudges = np.eye(len(values)).reshape(len(values), len(values), *[1] * (values.ndim - 1))
+    return np.asarray(transform(values[:, None] + 1j * step * nudges).imag / step)
+
+
+def wald_intervals(estimate: Array, se: Array, degrees_of_freedom: float, level: float) -> Intervals:
+    from scipy.special import ndtr, ndtri, stdtr, stdtrit
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistic = np.where(estimate == 0, 0.0, -np.abs(estimate / se))
+    if np.isinf(degrees_of_freedom):
+        reach, tail = ndtri((1 + level) / 2) * se, ndtr(statistic)
+    else:
+        reach, tail = stdtrit(degrees_of_freedom, (1 + level) / 2) * se, stdtr(degrees_of_freedom, statistic)
+    return Intervals(estimate, se, estimate - reach, estimate + reach, 2 * tail)
+
+
+def check_level(level: object) -> None:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise OptionError(f"level={level!r} is not between 0 and 1.", "For a 95% interval, pass level=0.95.")

@@ -1,0 +1,33 @@
+"""The covariance of estimates, from each row's influence."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from equipoise.data.sampling import Clusters
+from equipoise.numerics.arrays import Array, Codes
+from equipoise.numerics.blocks import sum_rows
+
+
+def covariance(influence: Array, clusters: Clusters | None) -> Array:
+    """(..., q, q) from (q, ..., n) influence.
+
+    Independent rows get no small-sample factor. Clusters' totals are centred within each stratum, and a stratum of G
+    clusters counts G / (G − 1) times.
+    """
+    if clusters is not None:
+        totals = sums_by(influence, clusters.of_row + 1, clusters.n_clusters + 1)[..., 1:]
+        sizes = clusters.stratum_sizes
+        means = sums_by(totals, clusters.stratum, len(sizes)) / sizes
+        influence = (totals - means[..., clusters.stratum]) * np.sqrt(sizes / (sizes - 1))[clusters.stratum]
+    return sum_rows(lambda block: (block @ block.mT,), np.moveaxis(influence, 0, -2))[0]
+
+
+def sums_by(values: Array, codes: Codes, n_groups: int) -> Array:
+    """The sum of (..., n) values in each of many groups."""
+    sums: list[ArrayLike] = [np.bincount(codes, row, n_groups) for row in values.reshape(-1, values.shape[-1])]
+    return np.reshape(np.array(sums), (*values.shape[:-1], n_groups))
+
+
+def degrees_of_freedom(clusters: Clusters | None) -> float:
+    """Clusters minus strata; infinite, for normal intervals, when rows are independent."""
+    return np.inf if clusters is None else clusters.n_clusters - len(clusters.stratum_sizes)

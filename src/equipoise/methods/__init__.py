@@ -1,0 +1,1 @@
+"""Ways to fit weights, one file each."""

@@ -1,0 +1,36 @@
+"""The table of methods."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from equipoise.errors import OptionError, check_choice, suggestion
+from equipoise.methods.base import Method
+from equipoise.methods.given import Scores, Weights
+from equipoise.methods.glm import GLM
+
+METHODS: dict[str, type[Method]] = {method.name: method for method in (GLM, Scores, Weights)}
+
+
+def resolve_method(method: Any) -> Method:
+    """The method that a name or an object stands for."""
+    if isinstance(method, Method):
+        return method
+    if isinstance(method, type) and issubclass(method, Method):
+        raise OptionError(f"method= was given the class {method.__name__}.", f"Call it: {method.__name__}().")
+    return make_method(method, {})
+
+
+def make_method(name: Any, options: Mapping[str, Any]) -> Method:
+    """A method from its name and options, as the command line and study files give them."""
+    check_choice("method", name, METHODS)
+    parameters = inspect.signature(METHODS[name]).parameters
+    for option in options:
+        if option not in parameters:
+            raise OptionError(f"The method {name!r} has no option {option!r}.", suggestion(option, parameters))
+    for option, parameter in parameters.items():
+        if option not in options and parameter.default is parameter.empty:
+            raise OptionError(
+                f"The method {name!r} needs its {option}.", f"Pass eq.{METHODS[name].__name__}({option})."
+            )
+    return METHODS[name](**options)

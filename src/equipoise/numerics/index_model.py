@@ -1,0 +1,179 @@
+"""Models that minimise a case-weighted convex loss of linear indices η = Xβ: their fit, and their influence."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from equipoise.numerics.arrays import Array, Mask, multiply
+from equipoise.numerics.blocks import InMemory, Matrix, cross, gram, linear_index
+from equipoise.numerics.linear import independent_columns, invert
+from equipoise.numerics.newton import Solution, minimise
+from equipoise.numerics.threads import serial_blas
+
+PILOT_ROWS = 32_768
+
+
+class RowLoss(Protocol):
+    """The loss of a row and two derivatives in its indices. `index` and each response are (..., k or 1, rows)."""
+
+    def value_and_slope(self, index: Array, /, *responses: Array) -> tuple[Array, Array]:
+        """The loss, (..., 1, rows), and its derivative in each index, (..., k, rows)."""
+
+    def curvature(self, index: Array, /, *responses: Array) -> Array:
+        """Second derivatives: (..., 1, rows) for one index, and (..., k, k, rows) for more."""
+
+
+@dataclass(frozen=True, eq=False)
+class MeanLoss:
+    """The objective Σ cᵢ loss(ηᵢ) / Σ cᵢ. Its coefficients are the k indices' laid end to end, (..., k × columns)."""
+
+    matrix: Matrix
+    loss: RowLoss
+    responses: tuple[Array, ...]
+    case_weights: Array
+    n_indices: int = 1
+
+    @cached_property
+    def total_weight(self) -> Array:
+        return np.asarray(self.case_weights.sum(axis=-1))
+
+    def by_index(self, coefficients: Array) -> Array:
+        """(..., k × columns) as (..., k, columns)."""
+        return coefficients.reshape(*coefficients.shape[:-1], self.n_indices, -1)
+
+    def value_and_gradient(self, coefficients: Array) -> tuple[Array, Array]:
+        loss, beta = self.loss, self.by_index(coefficients)
+
+        def sums(block: Array, case_weights: Array, *responses: Array) -> tuple[Array, Array]:
+            value, slope = loss.value_and_slope(linear_index(beta, block), *responses)
+            value, slope = _weigh(value, case_weights), _weigh(slope, case_weights)
+            return value.sum(axis=(-2, -1)), cross(slope, block)
+
+        value, gradient = self.matrix.sum(sums, self.case_weights, *self.responses)
+        return value / self.total_weight, _flatten(gradient) / self.total_weight[..., None]
+
+    def hessian(self, coefficients: Array) -> Array:
+        loss, beta, k = self.loss, self.by_index(coefficients), self.n_indices
+
+        def sums(block: Array, case_weights: Array, *responses: Array) -> tuple[Array]:
+            curvature = loss.curvature(linear_index(beta, block), *responses)
+            if k == 1:
+                return (gram(_weigh(curvature, case_weights)[..., 0, :], block),)
+            rows = [_weigh(curvature[..., i, :, :], case_weights) for i in range(k)]
+            lower = [[gram(rows[i][..., j, :], block) for j in range(i + 1)] for i in range(k)]
+            return (np.block([[lower[max(i, j)][min(i, j)] for j in range(k)] for i in range(k)]),)
+
+        (hessian,) = self.matrix.sum(sums, self.case_weights, *self.responses)
+        return np.asarray(hessian / self.total_weight[..., None, None])
+
+
+@dataclass(frozen=True, eq=False)
+class IndexModel:
+    """A minimised `MeanLoss`. Nothing is raised for a failed fit: callers read `solution` and say what it means."""
+
+    objective: MeanLoss
+    solution: Solution
+    free: Mask  # False for the coefficient of a redundant column, which stays at 0.
+
+    @classmethod
+    def without_coefficients(cls, objective: MeanLoss) -> "IndexModel":
+        """The model in which nothing is estimated."""
+        size = objective.n_indices * objective.matrix.shape[-2]
+        return cls(objective, Solution(np.zeros(size), np.array(True), np.array(False)), np.zeros(size, bool))
+
+    @property
+    def coefficients(self) -> Array:
+        """(..., k, columns)."""
+        return self.objective.by_index(self.solution.coefficients)
+
+    def index(self, matrix: Matrix | None = None) -> Array:
+        """η as (..., k, rows), for the fitted rows or for another matrix with the same columns."""
+        beta = self.coefficients
+        return (matrix or self.objective.matrix).map(lambda block: linear_index(beta, block))
+
+    @cached_property
+    def inverse_hessian(self) -> Array:
+        return invert(self.objective.hessian(self.solution.coefficients), self.free)
+
+    def pull_back(self, sensitivity: Array, slopes: Array) -> Array:
+        """What fitting this model adds to ∂θ/∂log cᵢ, where c are the case weights that it was fitted with.
+
+        θ depends on the model through one value a row: `sensitivity` (q, ..., n) is θ's derivative in that value,
+        and `slopes` (..., k, n) is that value's derivative in the indices.
+        """
+
+        def sums(block: Array, sensitivity: Array, slopes: Array) -> tuple[Array]:
+            return (cross(sensitivity[..., None, :] * slopes, block),)
+
+        return self.pull_back_coefficients(*self.objective.matrix.sum(sums, sensitivity, slopes))
+
+    def pull_back_coefficients(self, sensitivity: Array) -> Array:
+        """As `pull_back`, given ∂θ/∂β as (q, ..., k, columns). By the implicit function theorem it is
+        −cᵢ (∂θ/∂β) H⁻¹ ∇lossᵢ / Σc.
+        """
+        objective, loss, beta = self.objective, self.objective.loss, self.coefficients
+        solved = (self.inverse_hessian @ _flatten(sensitivity)[..., None])[..., 0]
+        direction = objective.by_index(solved / -objective.total_weight[..., None])
+
+        def terms(block: Array, case_weights: Array, *responses: Array) -> Array:
+            _, slope = loss.value_and_slope(linear_index(beta, block), *responses)
+            return np.asarray((linear_index(direction, block) * _weigh(slope, case_weights)).sum(axis=-2))
+
+        return objective.matrix.map(terms, objective.case_weights, *objective.responses)
+
+
+@serial_blas
+def fit_index_model(objective: MeanLoss, start: IndexModel | None = None) -> IndexModel:
+    """Minimise `objective`, leaving redundant columns out.
+
+    `start` is a converged fit of the same model with other case weights, such as the one that a bootstrap replicate
+    varies. Its coefficients, Hessian and choice of columns are reused.
+    """
+    if start is None:
+        start = _pilot(objective)
+    if start is not None:
+        free, coefficients, inverse_hessian = start.free, start.solution.coefficients, start.inverse_hessian
+    else:
+        coefficients = np.zeros(objective.n_indices * objective.matrix.shape[-2])
+        hessian = objective.hessian(coefficients)
+        free = independent_columns(hessian)
+        inverse_hessian = invert(hessian, free)
+    return IndexModel(objective, minimise(objective, coefficients, free, inverse_hessian), free)
+
+
+def _pilot(objective: MeanLoss) -> IndexModel | None:
+    """A fit to a subsample of a large problem, if it makes a sound start for the whole."""
+    n_rows = objective.matrix.shape[-1]
+    if n_rows < 4 * PILOT_ROWS or objective.case_weights.ndim > 1:
+        return None
+    rows = np.sort(np.random.default_rng(0).integers(n_rows, size=PILOT_ROWS))
+    subsample = replace(
+        objective,
+        matrix=InMemory(objective.matrix.take(rows)),
+        responses=tuple(response[..., rows] for response in objective.responses),
+        case_weights=objective.case_weights[rows],
+    )
+    if not subsample.total_weight > 0:
+        return None
+    pilot = fit_index_model(subsample)
+    if not pilot.solution.converged.all():
+        return None
+    # Columns that are independent in a subsample are so in the whole; the converse has to be checked.
+    if pilot.free.all():
+        return pilot
+    free = independent_columns(objective.hessian(np.zeros_like(pilot.solution.coefficients)))
+    return pilot if (free == pilot.free).all() else None
+
+
+def _weigh(values: Array, case_weights: Array) -> Array:
+    """(..., k, rows) values times their case weights. A row of weight 0 gives 0 even if its value overflowed."""
+    weighted = multiply(values, case_weights if case_weights.ndim == 1 else case_weights[..., None, :])
+    if weighted is not values and not np.isfinite(weighted.sum()):
+        return np.where(case_weights[..., None, :] == 0, 0.0, weighted)
+    return weighted
+
+
+def _flatten(by_index: Array) -> Array:
+    return by_index.reshape(*by_index.shape[:-2], -1)

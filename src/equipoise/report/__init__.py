@@ -1,0 +1,1 @@
+"""Presentation. Everything here takes plain tables and text."""

@@ -1,0 +1,1 @@
+"""Whole analyses, run from one description."""

@@ -1,0 +1,50 @@
+"""A weighting row by row."""
+
+from typing import Any
+
+import numpy as np
+
+from equipoise.data.columns import as_factor
+from equipoise.data.treatment import Arms
+from equipoise.diagnostics.overlap import TIE
+from equipoise.numerics.arrays import Array, ratio
+from equipoise.numerics.moments import weighted_quantiles
+from equipoise.weighting.analysis import PointAnalysis
+
+
+def scores_by_row(analysis: PointAnalysis) -> Array | None:
+    if analysis.fit.scores is None:
+        return None
+    probabilities = analysis.fit.scores.probabilities
+    return np.where(analysis.kept, probabilities[1] if len(probabilities) == 2 else probabilities, np.nan).T
+
+
+def score_groups(scores: Array, case_weights: Array, n_groups: int = 5) -> Array:
+    """Each row's quintile, from 1. Equal scores share one, so some may be empty."""
+    cuts = weighted_quantiles(scores, case_weights, np.arange(1, n_groups) / n_groups)
+    return np.asarray(1 + (scores[..., None, :] > cuts[..., None] * (1 + TIE)).sum(axis=-2))
+
+
+def row_columns(analysis: PointAnalysis) -> dict[str, Any]:
+    sample, fitted, kept = analysis.sample, analysis.fitted, analysis.kept
+    treatment, name = sample.treatment, analysis.options.id
+    columns: dict[str, Any] = {"id": np.arange(sample.n_rows) if name is None else sample.table.keys(name).labels()}
+    original = sample.design.scope.variables[treatment.name]
+    columns["treatment"] = as_factor(original).labels() if isinstance(treatment, Arms) else original
+    if (scores := scores_by_row(analysis)) is not None:
+        if scores.ndim == 1:
+            columns["score"] = scores
+            columns["quintile"] = np.where(kept, score_groups(scores, fitted.last.case_weights), 0)
+        else:
+            columns |= {f"score[{label}]": own for label, own in zip(sample.arms.labels, scores.T, strict=True)}
+
+    factors = {"treatment": analysis.fit.weights.values}
+    factors |= {name: factor.values for name, factor in fitted.last.factors.items()}
+    if analysis.recipe.lost is not None:
+        factors["censoring"] = factors["censoring"] * ~analysis.recipe.lost
+    if fitted.capped:
+        factors["truncation"] = ratio(fitted.capped[-1].values, fitted.capped[0].factor.values)
+    if analysis.options.sampling_weights is not None:
+        factors["sampling"] = sample.case_weights
+    columns |= {f"{name}_factor": np.where(kept, values, np.nan) for name, values in factors.items()}
+    return columns | {"weight": np.array(analysis.weights.values)}

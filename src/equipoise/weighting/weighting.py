@@ -1,0 +1,232 @@
+"""`weight`, and the weighting that it returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from equipoise.data.tables import Frame, Table, open_table
+from equipoise.diagnostics.coefficients import coefficient_table
+from equipoise.diagnostics.verdict import Verdict
+from equipoise.errors import OptionError
+from equipoise.numerics.arrays import Array, Mask, read_only
+from equipoise.report.summary import Printable, Summary
+from equipoise.weighting.analysis import PointAnalysis
+from equipoise.weighting.balance import Balance, check_balance
+from equipoise.weighting.describe import describe_weighting, judge
+from equipoise.weighting.effect import Effect, estimate_effect
+from equipoise.weighting.options import WeightOptions
+from equipoise.weighting.overlap import Overlap
+from equipoise.weighting.prepare import prepare
+from equipoise.weighting.recipe import Recipe
+from equipoise.weighting.row_table import row_columns, scores_by_row
+from equipoise.weighting.trimming import Trim, Truncation
+
+
+def weight(
+    data: Any,
+    formula: str | None = None,
+    *,
+    treatment: str | None = None,
+    covariates: Sequence[str] | None = None,
+    estimand: str = "ATE",
+    method: Any = "glm",
+    treated: Any = None,
+    reference: Any = None,
+    treatment_type: str | None = None,
+    stabilize: bool | str | float = False,
+    sampling_weights: str | None = None,
+    cluster: str | None = None,
+    strata: str | None = None,
+    by: str | None = None,
+    id: str | None = None,
+    missing: str = "error",
+    censoring: str | None = None,
+    seed: int = 0,
+) -> "Weighting":
+    """Fit weights that make the arms of a treatment resemble one target population. No outcome is read.
+
+    Args:
+        data: A pandas, Polars or Arrow table, or the path of a file. It is never changed.
+        formula: The treatment and its confounders, as `"treat ~ age + I(age**2) + C(region)"`.
+        treatment: With `covariates`, plain column names in place of a formula.
+        covariates: See `treatment`.
+        estimand: The target population: everyone (`"ATE"`), the treated (`"ATT"`), the untreated (`"ATC"`), or those
+            who could have been in either arm (`"ATO"`, `"ATM"`, `"ATEN"`).
+        method: A method's name, or an object that holds its options, such as `GLM(link="probit")` or `Scores("e")`.
+        treated: The treated level, unless it is 1, true or yes. With three or more arms, the target of the ATT.
+        reference: The arm that the others are compared with; by default the first.
+        treatment_type: `"categorical"` or `"continuous"`, which a column of three to ten whole numbers needs.
+        stabilize: Multiply by a numerator: `True` for each arm's share, the terms of a model, or a fixed P(treated).
+        sampling_weights: The column of survey weights, used at every stage. Their scale does not matter.
+        cluster: The column of sampling units, within which rows may be dependent.
+        strata: The column of the survey's strata.
+        by: A column within whose levels the weights are fitted apart.
+        id: The column that identifies rows in the output.
+        missing: For missing covariates: `"error"`, `"drop"` the rows, or fill in the median with an `"indicator"`.
+        censoring: A model of loss to follow-up, as `"lost ~ treat + age"`, where 1 means lost.
+        seed: For methods that draw random numbers.
+
+    Raises:
+        EquipoiseError: For any problem with the data or the options. Its message names the cause and a remedy.
+    """
+    options = WeightOptions(**{name: value for name, value in locals().items() if name != "data"})
+    return fit_weighting(open_table(data), options)
+
+
+def fit_weighting(table: Table, options: WeightOptions, eligible: Mask | None = None) -> "Weighting":
+    recipe = prepare(table, options, eligible)
+    return Weighting(PointAnalysis(options, recipe, recipe.fit(recipe.sample.case_weights)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Weighting(Printable):
+    """Fitted weights. Print it, check `balance()` and `overlap()`, and only then ask for an `effect()`."""
+
+    analysis: PointAnalysis
+
+    @cached_property
+    def weights(self) -> Array:
+        """The final weight of every input row, sampling and censoring factors included; 0 if it was left out."""
+        return read_only(np.ascontiguousarray(self.analysis.weights.values))
+
+    @cached_property
+    def scores(self) -> Array | None:
+        """P(treated) for every input row, or (rows, arms) probabilities for three or more arms.
+
+        NaN for a row that was left out, and None if the method has no scores.
+        """
+        scores = scores_by_row(self.analysis)
+        return None if scores is None else read_only(scores)
+
+    @property
+    def ess(self) -> dict[Any, float]:
+        """The effective sample size of each arm."""
+        return self.overlap().ess
+
+    @property
+    def estimand(self) -> str:
+        return self.analysis.recipe.estimand.name
+
+    @property
+    def target_population(self) -> str:
+        """Whom an effect describes, in words."""
+        return self.analysis.population
+
+    @property
+    def n_dropped(self) -> int:
+        """Rows left out for a missing value or a sampling weight of 0."""
+        return self.analysis.n_dropped
+
+    @property
+    def n_trimmed(self) -> int:
+        return int((~self.analysis.kept).sum()) - self.n_dropped
+
+    @property
+    def n_capped(self) -> int:
+        """Rows whose weight was changed by `truncate`."""
+        capped = np.logical_or.reduce([stage.capped for stage in self.analysis.fitted.capped])
+        return int((capped & self.analysis.kept).sum())
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """Its `status` is `"pass"`, `"caution"` or `"fail"`, and its `findings` say why."""
+        return judge(self.analysis)
+
+    @property
+    def coefficients(self) -> Frame:
+        """The treatment model's table, with Wald tests if it is an unpenalised likelihood that converged."""
+        analysis = self.analysis
+        if not analysis.fit.models:
+            raise OptionError(f"The method {analysis.recipe.method.name!r} has no coefficients.", "See balance().")
+        return analysis.sample.table.frame(coefficient_table(analysis.fit.models, analysis.clusters))
+
+    def to_frame(self) -> Frame:
+        """For each input row: its id, treatment, score and score quintile, its `weight`, and each factor of that."""
+        return self.analysis.sample.table.row_frame(row_columns(self.analysis))
+
+    def balance(
+        self,
+        stats: str | Sequence[str] = ("smd",),
+        *,
+        convention: str = "equipoise",
+        covariates: str | Sequence[str] | None = None,
+        squares: bool = False,
+        interactions: bool = False,
+    ) -> Balance:
+        """Compare the arms with each other and with the target population, before and after weighting.
+
+        Args:
+            stats: Any of `"smd"`, `"variance_ratio"` and `"ks"`.
+            convention: `"cobalt"` reproduces that package's standardisation.
+            covariates: More to check than the model has: column names, or the right-hand side of a formula.
+            squares: Also check the square of each numeric covariate.
+            interactions: Also check the product of each pair of covariates.
+        """
+        return check_balance(
+            self.analysis,
+            stats,
+            convention=convention,
+            covariates=covariates,
+            squares=squares,
+            interactions=interactions,
+        )
+
+    def overlap(self) -> Overlap:
+        """Common support, effective sample sizes, and the largest weights."""
+        return Overlap(self.analysis)
+
+    def trim(
+        self, scores: tuple[float, float] | None = None, *, rule: str | None = None, quantile: float | None = None
+    ) -> "Weighting":
+        """Leave out rows with extreme scores and refit on the rest. This changes the target population.
+
+        Args:
+            scores: Keep scores from the first to the second, ends included; with more arms, every arm's score.
+            rule: `"common_support"`; `"separation"`, for rows that could not be in some arm; `"crump"`, the bounds
+                that minimise the variance of the ATE; or `"sturmer"`, which cuts each arm's probability at a low
+                quantile of those who were in that arm.
+            quantile: That quantile; by default 0.05.
+        """
+        trim, recipe = Trim(scores, rule, quantile), self.analysis.recipe
+        if self.analysis.fit.scores is None:
+            raise OptionError(f"Trimming needs scores, and {recipe.method.name!r} has none here.", "Use truncate().")
+        return self._continued(replace(recipe, trims=(*recipe.trims, trim)))
+
+    def truncate(self, cap: float | None = None, *, quantiles: tuple[float, float] | None = None) -> "Weighting":
+        """Limit extreme weights, before the sampling weight multiplies them. Every row stays.
+
+        Args:
+            cap: The largest weight allowed.
+            quantiles: Hold the positive weights between these quantiles of theirs, such as `(0.01, 0.99)`.
+        """
+        recipe = self.analysis.recipe
+        return self._continued(replace(recipe, truncations=(*recipe.truncations, Truncation(cap, quantiles))))
+
+    def _continued(self, recipe: Recipe) -> "Weighting":
+        return Weighting(replace(self.analysis, recipe=recipe, fitted=recipe.resume(self.analysis.fitted.rounds)))
+
+    def effect(
+        self,
+        outcome: str,
+        *,
+        scale: str = "difference",
+        estimator: str = "hajek",
+        se: Any = "sandwich",
+        level: float = 0.95,
+    ) -> Effect:
+        """Estimate what the treatment did to the mean of an outcome in the target population.
+
+        Args:
+            outcome: A column of numbers, or of yes and no.
+            scale: `"difference"`, `"ratio"` or `"odds_ratio"`, of each arm against the reference.
+            estimator: `"hajek"` normalises the weights in each arm; `"horvitz_thompson"` does not.
+            se: `"sandwich"` allows for the weights having been estimated; `"fixed"` takes them as known.
+            level: The interval's coverage.
+        """
+        return estimate_effect(self.analysis, outcome, scale=scale, estimator=estimator, se=se, level=level)
+
+    def summary(self) -> Summary:
+        return describe_weighting(self.analysis)
