@@ -112,7 +112,7 @@ class PandasTable(Table):
             raise _unusable(name, dtype) from None
         levels = tuple(values.tolist())
         if all(isinstance(level, Real | Decimal) for level in levels):
-            return np.array([*levels, np.nan], float).take(codes)
+            return np.asarray(np.array([*levels, np.nan], float)[codes])
         return Factor(codes, levels)
 
     def row_frame(self, columns: Columns) -> Frame:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from equipoise.numerics.arrays import Array, Codes, indicators, ratio
-from equipoise.numerics.blocks import Matrix, cross, sum_rows
+from equipoise.numerics.blocks import Matrix, cross, cross_squares, sum_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ def column_moments(matrix: Matrix, codes: Codes, n_groups: int, by_group: list[A
         if batch:
             sets = [np.broadcast_to(values, batch + values.shape[-2:]) for values in sets]
         stacked = np.concatenate(sets, axis=-2, dtype=float)
-        return stacked.sum(axis=-1, keepdims=True), cross(stacked, block), cross(stacked, np.square(block))
+        return stacked.sum(axis=-1, keepdims=True), cross(stacked, block), cross_squares(stacked, block)
 
     total, first, second = matrix.sum(sums, codes, *by_group, *whole)
     with np.errstate(invalid="ignore"):

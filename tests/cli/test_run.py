@@ -1,0 +1,75 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+import equipoise as eq
+from equipoise.cli.main import main
+
+from support import FORMULA, REFERENCE
+
+COHORT = str(REFERENCE / "cohort.csv")
+
+
+def run_json(capsys, *arguments):
+    assert main(["run", COHORT, "--formula", FORMULA, *arguments, "--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_flags_mean_what_the_arguments_do(cohort, capsys):
+    flags = (
+        "--outcome event --estimand att --option link=probit --cluster clinic --stabilize --trim 0.2 0.8 --truncate 1"
+    )
+    results = run_json(capsys, *flags.split(), "--scale", "ratio", "--level", "0.9")
+    weighting = eq.weight(cohort, FORMULA, estimand="ATT", method=eq.GLM("probit"), cluster="clinic", stabilize=True)
+    effect = weighting.trim((0.2, 0.8)).truncate(1).effect("event", scale="ratio", level=0.9)
+    assert results["format_version"] == 1
+    assert (results["effects"][0]["lower"], results["effects"][0]["upper"]) == pytest.approx(effect.ci)
+
+
+def test_missing_outcomes_are_dropped_before_fitting_only_on_request(cohort, capsys):
+    assert main(["run", COHORT, "--formula", FORMULA, "--outcome", "y_followup"]) == 2
+    assert "'y_followup'" in capsys.readouterr().err
+    results = run_json(capsys, "--outcome", "y_followup", "--missing", "drop")
+    expected = eq.weight(cohort.drop_nulls("y_followup"), FORMULA).effect("y_followup")
+    assert results["effects"][0]["se"] == pytest.approx(expected.se)
+    assert results["rows"]["dropped"] == cohort["y_followup"].null_count()
+
+
+def test_files_keep_ids_and_do_not_run_in_a_spreadsheet(cohort, tmp_path):
+    ids = pl.when(pl.col("id") == 2).then(pl.lit("=1+1")).otherwise(pl.col("id").cast(str).str.zfill(4))
+    cohort.with_columns(id=ids).write_csv(tmp_path / "in.csv")
+    assert (
+        main(["run", str(tmp_path / "in.csv"), "--formula", FORMULA, "--id", "id", "--out", str(tmp_path / "o")]) == 0
+    )
+    weights = pl.read_csv(tmp_path / "o" / "weights.csv")
+    assert weights["id"][:2].to_list() == ["0001", "'=1+1"]
+    assert weights["weight"].to_numpy() == pytest.approx(eq.weight(cohort, FORMULA).weights)
+    assert "smd" in pl.read_csv(tmp_path / "o" / "balance.csv").columns
+
+
+def test_the_input_is_never_overwritten(tmp_path, capsys):
+    source = shutil.copy(COHORT, tmp_path / "weights.csv")
+    assert main(["run", str(source), "--formula", FORMULA, "--out", str(tmp_path)]) == 2
+    assert "overwrite" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == [source]
+
+
+def test_the_demo_finds_the_truth_and_the_crude_comparison_does_not(capsys):
+    assert main(["demo"]) == 0
+    text = capsys.readouterr().out
+    rows = {name: re.search(rf"^{name} +(\d.*)", text, re.M)[1].split() for name in ("Crude", "Weighted", "True")}
+    assert float(rows["Weighted"][1]) < float(rows["True"][0]) < float(rows["Weighted"][3])
+    assert float(rows["Crude"][3]) < float(rows["True"][0])
+
+
+def test_help_does_not_import_the_numerical_libraries():
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "equipoise", "--help"], capture_output=True, text=True
+    )
+    assert "demo" in run.stdout
+    assert "numpy" not in run.stderr
