@@ -25,12 +25,12 @@ def simulate_cohort(n: int, rng: np.random.Generator) -> dict[str, Any]:
     income = np.round(np.exp(rng.normal(3.6 + 0.25 * education, 0.4)), 1)  # In thousands.
     bmi = np.round(rng.normal(27.5 + 0.03 * (age - 55) - 0.5 * education, 4), 1)
 
-    score = _expit(
+    score = expit(
         -0.5 - 0.045 * (age - 55) + 0.45 * male + np.array([-0.4, 0.1, -0.2, 0.0])[race]
         - 0.35 * education - 0.008 * (income - 50) - 0.05 * (bmi - 27)
     )  # fmt: skip
     baseline = -2.2 + 0.075 * (age - 55) + 0.4 * male - 0.1 * education - 0.004 * (income - 50) + 0.08 * (bmi - 27)
-    risk_if_not, risk_if_smoker = _expit(baseline), _expit(baseline + 0.8)
+    risk_if_not, risk_if_smoker = expit(baseline), expit(baseline + 0.8)
     smoker = rng.random(n) < score
     return {
         "id": np.arange(1, n + 1),
@@ -48,5 +48,5 @@ def simulate_cohort(n: int, rng: np.random.Generator) -> dict[str, Any]:
     }
 
 
-def _expit(index: Array) -> Array:
+def expit(index: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-index)))
