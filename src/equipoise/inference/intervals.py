@@ -1,9 +1,9 @@
 """Estimates with their uncertainty, and intervals for any smooth function of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -24,10 +24,10 @@ class Intervals:
     upper: Array
     p_value: Array
 
-    def exponentiated(self) -> "Intervals":
+    def exponentiated(self) -> Self:
         """A ratio from its log. The standard error stays that of the log."""
         with np.errstate(over="ignore"):
-            return Intervals(np.exp(self.estimate), self.se, np.exp(self.lower), np.exp(self.upper), self.p_value)
+            return replace(self, estimate=np.exp(self.estimate), lower=np.exp(self.lower), upper=np.exp(self.upper))
 
     def columns(self) -> dict[str, Array]:
         return dict(vars(self))

@@ -9,17 +9,22 @@ from equipoise.numerics.blocks import sum_rows
 
 
 def covariance(influence: Array, clusters: Clusters | None) -> Array:
-    """(..., q, q) from (q, ..., n) influence.
+    """(..., q, q) from (q, ..., n) influence."""
+    return sum_rows(lambda block: (block @ block.mT,), np.moveaxis(unit_influence(influence, clusters), 0, -2))[0]
+
+
+def unit_influence(influence: Array, clusters: Clusters | None) -> Array:
+    """One term for each independent unit, whose squares add up to the variance.
 
     Independent rows get no small-sample factor. Clusters' totals are centred within each stratum, and a stratum of G
     clusters counts G / (G − 1) times.
     """
-    if clusters is not None:
-        totals = sums_by(influence, clusters.of_row + 1, clusters.n_clusters + 1)[..., 1:]
-        sizes = clusters.stratum_sizes
-        means = sums_by(totals, clusters.stratum, len(sizes)) / sizes
-        influence = (totals - means[..., clusters.stratum]) * np.sqrt(sizes / (sizes - 1))[clusters.stratum]
-    return sum_rows(lambda block: (block @ block.mT,), np.moveaxis(influence, 0, -2))[0]
+    if clusters is None:
+        return influence
+    totals = sums_by(influence, clusters.of_row + 1, clusters.n_clusters + 1)[..., 1:]
+    sizes = clusters.stratum_sizes
+    means = sums_by(totals, clusters.stratum, len(sizes)) / sizes
+    return np.asarray((totals - means[..., clusters.stratum]) * np.sqrt(sizes / (sizes - 1))[clusters.stratum])
 
 
 def sums_by(values: Array, codes: Codes, n_groups: int) -> Array:
