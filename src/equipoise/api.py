@@ -1,5 +1,6 @@
 """The public names."""
 
+from equipoise.data.files import read
 from equipoise.diagnostics.verdict import Verdict
 from equipoise.errors import DataError, EquipoiseError, FitError, FormulaError, OptionError, SeparationError
 from equipoise.methods.given import Scores, Weights
@@ -24,5 +25,6 @@ __all__ = [
     "Verdict",
     "Weighting",
     "Weights",
+    "read",
     "weight",
 ]

@@ -1,8 +1,10 @@
 """The two kinds of column: numbers, with NaN for missing, and factors."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
+from unicodedata import normalize
 
 import numpy as np
 
@@ -19,6 +21,13 @@ class Factor:
     codes: Codes
     levels: tuple[Any, ...]
     declared: bool = False  # The user made it a factor, so labels that look like numbers are no mistake.
+    zero_one: bool = False  # Its two levels are the labels of 0 and 1, as a Stata or SPSS file gives them.
+
+    @property
+    def truths(self) -> list[bool | None]:
+        """Whether each level means yes, no, or neither."""
+        meanings = [truth(level) for level in self.levels]
+        return [False, True] if self.zero_one and None in meanings else meanings
 
     def recode(self, levels: Sequence[Any], positions: Sequence[int] | Codes) -> "Factor":
         """The factor in which old level i becomes `levels[positions[i]]`, or missing if that position is −1."""
@@ -72,24 +81,24 @@ def as_factor(column: Column) -> Factor:
 
 def truth(label: object) -> bool | None:
     """True for 1, true and yes in any letter case, False for their opposites, and None for anything else."""
-    return _TRUTH.get(str(label).strip().casefold())
+    return _TRUTH.get(_folded(label))
 
 
 def tidy_labels(name: str, factor: Factor) -> Factor:
-    """Merge the spellings of yes and no, and refuse other labels that differ only in letter case or outer spaces."""
+    """Merge the spellings of yes and no, and of an accent. Refuse other labels that differ only in case or spaces."""
     spellings: dict[str, list[Any]] = {}
     for level in factor.levels:
-        spellings.setdefault(str(level).strip().casefold(), []).append(level)
+        spellings.setdefault(_folded(level), []).append(level)
     if len(spellings) == len(factor.levels) or factor.declared:
         return factor
     for folded, levels in spellings.items():
-        if len(levels) > 1 and truth(folded) is None:
+        if len({normalize("NFC", str(level)) for level in levels}) > 1 and truth(folded) is None:
             raise DataError(
                 f"Column {name!r} has labels that differ only in letter case or spaces: {listing(map(repr, levels))}.",
                 "Give them one spelling or, if they do differ, make the column categorical.",
             )
     order = sorted(spellings)
-    positions = [order.index(str(level).strip().casefold()) for level in factor.levels]
+    positions = [order.index(_folded(level)) for level in factor.levels]
     return factor.recode([spellings[folded][0] for folded in order], positions)
 
 
@@ -100,16 +109,24 @@ def refuse_disguised_numbers(name: str, factor: Factor, remedy: str) -> None:
     words = [level for level in factor.levels if not _is_number(level)]
     n_numbers = len(factor.levels) - len(words)
     if n_numbers >= max(2, len(words)) and not all(truth(level) is not None for level in factor.levels):
-        cause = f"also has {listing(map(repr, words), limit=3)}" if words else "they are stored as text"
+        cause = (
+            f"also has {listing(map(repr, words), limit=3)}"
+            if words
+            else f"they are written as text, such as {factor.levels[0]!r}"
+        )
         raise DataError(
             f"Column {name!r} holds numbers, but {cause}.",
             f"Make it numeric, leaving missing values empty; or, if they are labels, {remedy}.",
         )
 
 
+def _folded(label: object) -> str:
+    return normalize("NFC", str(label)).strip().casefold()
+
+
 def _is_number(label: object) -> bool:
     try:
-        float(str(label).replace(",", ""))
+        float(re.sub(r"[,%$€£¥'\s]", "", str(label)).replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         return False
     return True

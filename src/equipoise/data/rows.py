@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from equipoise.data.columns import Column, Factor, is_missing, refuse_disguised_numbers, truth
+from equipoise.data.columns import Column, Factor, is_missing, refuse_disguised_numbers
 from equipoise.data.expressions import Scope
 from equipoise.data.tables import Table
 from equipoise.errors import DataError, count, listing
@@ -72,7 +72,7 @@ def as_numbers(name: str, column: Column, role: str) -> Array:
     if not isinstance(column, Factor):
         return np.asarray(column, float)
     column = column.restrict()
-    meanings = [truth(level) for level in column.levels]
+    meanings = column.truths
     if None in meanings:
         refuse_disguised_numbers(name, column, "recode them")
         raise DataError(

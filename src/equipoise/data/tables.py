@@ -4,7 +4,7 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -161,21 +161,21 @@ def _unusable(name: str, dtype: object) -> DataError:
     return DataError(f"Column {name!r} holds values of type {dtype}.", "Use numbers, text or categories.")
 
 
-def open_table(data: Any) -> Table:
-    """The table behind a pandas, Polars or Arrow object, or a path."""
-    table = _adapt(data)
+def open_table(data: Any, expected: Collection[str] = ()) -> Table:
+    """The table behind a pandas, Polars or Arrow object, or a file, in which the `expected` names locate the header."""
+    table = _adapt(data, expected)
     if table.n_rows == 0:
         raise DataError("The table has no rows.", "Check the file, or the filter that made it.")
     return table
 
 
-def _adapt(data: Any) -> Table:
+def _adapt(data: Any, expected: Collection[str]) -> Table:
+    from equipoise.data.files import File, read
+
     if isinstance(data, Table):
         return data
-    if isinstance(data, str | os.PathLike):
-        from equipoise.data.files import read_table
-
-        return read_table(data)
+    if isinstance(data, str | os.PathLike | File):
+        return (data if isinstance(data, File) else read(data)).open(expected)
     # A library that has not been imported cannot have made the table.
     pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
     if pandas and isinstance(data, pandas.DataFrame):

@@ -84,7 +84,7 @@ def code_treatment(
     treated_arm, reference_arm = _find(name, factor, "treated", treated), _find(name, factor, "reference", reference)
     if len(labels) > 2:
         return Arms(name, codes, labels, reference_arm or 0, treated_arm)
-    if _treated_of_two(name, labels, treated_arm, reference_arm) == 1:
+    if _treated_of_two(name, factor, treated_arm, reference_arm) == 1:
         return Arms(name, codes, labels)
     return Arms(name, 1 - codes, labels[::-1])
 
@@ -115,20 +115,20 @@ def _find(name: str, factor: Factor, option: str, label: Any) -> int | None:
         return None
     position = factor.position(label)
     if position is None and truth(label) is not None:
-        position = next((i for i, level in enumerate(factor.levels) if truth(level) == truth(label)), None)
+        position = next((i for i, meaning in enumerate(factor.truths) if meaning == truth(label)), None)
     if position is None:
         raise OptionError(f"{option}={label!r} is not a level of {name!r}.", suggestion(label, factor.levels))
     return position
 
 
-def _treated_of_two(name: str, labels: tuple[Any, ...], treated: int | None, reference: int | None) -> int:
+def _treated_of_two(name: str, factor: Factor, treated: int | None, reference: int | None) -> int:
+    labels, meanings = factor.levels, factor.truths
     if treated is not None and treated == reference:
         raise OptionError(f"{labels[treated]!r} cannot be both treated and the reference.", "Name one of them.")
     if treated is not None:
         return treated
     if reference is not None:
         return 1 - reference
-    meanings = [truth(label) for label in labels]
     if set(meanings) != {False, True}:
         raise OptionError(
             f"Cannot tell which of {labels[0]!r} and {labels[1]!r} in {name!r} is the treatment.",

@@ -31,7 +31,7 @@ class Study:
 
 
 def run_study(study: Study) -> Results:
-    table = open_table(study.data)
+    table = open_table(study.data, study.options.names())
     table.require(study.outcomes)
     weighting = fit_weighting(table, study.options, _with_outcomes(table, study))
     if study.trim:

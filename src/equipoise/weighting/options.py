@@ -55,6 +55,11 @@ class WeightOptions:
             )
         check_seed(self.seed)
 
+    def names(self) -> set[str]:
+        """The columns of the treatment model, by which a file's header is recognised."""
+        formula = self.model()
+        return {str(formula.response), *formula.variables}
+
     def model(self) -> Formula:
         """The treatment model, with the treatment as its response."""
         if self.formula is not None:

@@ -73,7 +73,7 @@ def weight(
         EquipoiseError: For any problem with the data or the options. Its message names the cause and a remedy.
     """
     options = WeightOptions(**{name: value for name, value in locals().items() if name != "data"})
-    return fit_weighting(open_table(data), options)
+    return fit_weighting(open_table(data, options.names()), options)
 
 
 def fit_weighting(table: Table, options: WeightOptions, eligible: Mask | None = None) -> "Weighting":
