@@ -8,11 +8,13 @@ from equipoise.methods.glm import GLM
 from equipoise.weighting.balance import Balance
 from equipoise.weighting.effect import Effect
 from equipoise.weighting.overlap import Overlap
+from equipoise.weighting.uncertainty import Bootstrap
 from equipoise.weighting.weighting import Weighting, weight
 
 __all__ = [
     "GLM",
     "Balance",
+    "Bootstrap",
     "DataError",
     "Effect",
     "EquipoiseError",
