@@ -1,0 +1,147 @@
+"""The Love plot, the forest plot and curves, each from plain tables."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from equipoise.data.tables import Columns
+from equipoise.diagnostics.verdict import MAX_SMD
+from equipoise.report.figure import Figure
+from equipoise.report.marks import along, by_series, chart_of, guide, in_rows, log_axis
+from equipoise.report.summary import fixed
+from equipoise.report.theme import COLOURS, GREY, ROW_HEIGHT, WIDTH
+
+UNWEIGHTED = "Unweighted"
+
+
+def love_plot(
+    balances: Mapping[str, Columns],
+    *,
+    statistic: str = "smd",
+    title: str = "Absolute standardised difference",
+    threshold: float = MAX_SMD,
+    labels: Mapping[str, str] | None = None,
+    sort: bool = True,
+) -> Figure:
+    """Each covariate's imbalance, from tables with the columns `covariate` and `statistic`, by the name of a weighting.
+
+    The unweighted values come from `{statistic}_before`, in the first table that has the covariate.
+    """
+    series: dict[str, dict[str, float]] = {UNWEIGHTED: {}}
+    for name, table in balances.items():
+        for covariate, value in zip(table["covariate"], np.abs(table.get(f"{statistic}_before", ())), strict=False):
+            series[UNWEIGHTED].setdefault(covariate, value)
+        series[str(name)] = dict(zip(table["covariate"], np.abs(table[statistic]), strict=True))
+    order = list(dict.fromkeys(covariate for values in series.values() for covariate in values))
+    if sort:
+        order.sort(key=lambda covariate: -np.nan_to_num(series[UNWEIGHTED].get(covariate, 0.0)))
+    shown = dict(zip(order, distinct([relabel(covariate, labels or {}) for covariate in order]), strict=True))
+    names = [name for name, own in series.items() for _ in own]
+    covariates = [shown[covariate] for own in series.values() for covariate in own]
+    values = [value for own in series.values() for value in own.values()]
+    # A covariate that gives the treatment away has an infinite difference, which is drawn at the edge.
+    edge = 1.05 * max([1.5 * threshold, *(value for value in values if np.isfinite(value))])
+    colours = (GREY, *COLOURS) if series[UNWEIGHTED] else COLOURS
+    points = chart_of(series=names, row=covariates, value=np.minimum(values, edge)).mark_point(opacity=0.85)
+    points = points.encode(
+        x=along("value", title, domain=[0, edge], nice=False),
+        y=in_rows("row", shown.values()),
+        **by_series(names, "shape", colours=colours),
+    )
+    chart = (guide("x", threshold) + points).properties(width=WIDTH, height=ROW_HEIGHT * max(len(order), 2))
+    return Figure.of(chart, f"{title} of each covariate. The dashed line is at {threshold:g}.")
+
+
+def relabel(name: str, labels: Mapping[str, str]) -> str:
+    """The user's label for a column of a balance table. A factor's label serves all its levels."""
+    if name in labels:
+        return str(labels[name])
+    term, bracket, level = name.partition("[")
+    term = term[2:-1] if term.startswith("C(") and term.endswith(")") else term
+    if not bracket or "]:" in level or ":" in term:
+        return name
+    return f"{labels.get(term, term)}: {level.removesuffix(']')}"
+
+
+def distinct(labels: Sequence[str]) -> list[str]:
+    """Equal labels would share a row of a chart, so later ones get a space of no width."""
+    return [label + "\N{ZERO WIDTH SPACE}" * labels[:i].count(label) for i, label in enumerate(labels)]
+
+
+def forest_plot(
+    labels: Sequence[str], table: Columns, *, title: str, ratio: bool = False, level: float = 0.95
+) -> Figure:
+    """A row for each label, from the columns `estimate`, `lower` and `upper`. A `ratio` gets a log scale."""
+    rows = distinct([str(label) for label in labels])
+    estimate, lower, upper = (np.asarray(table[name], float) for name in ("estimate", "lower", "upper"))
+    widths = (upper - lower)[np.isfinite(upper - lower) & (upper > lower)]
+    decimals = int(np.clip(1 - np.floor(np.log10(widths.min())), 0, 8)) if len(widths) else 2
+    decimals = max(decimals, 2) if ratio else decimals
+    words = [
+        "{} ({} to {})".format(*(fixed(value, decimals).replace("-", "−") for value in row))
+        for row in zip(estimate, lower, upper, strict=True)
+    ]
+    axis, scale = log_axis(np.r_[estimate, lower, upper, 1]) if ratio else ({}, {"zero": True, "padding": 10})
+    base = chart_of(row=rows, estimate=estimate, lower=lower, upper=upper, words=words).encode(
+        y=in_rows("row", rows, grid=False)
+    )
+    width = 0.75 * WIDTH
+    chart = (
+        guide("x", float(ratio))
+        + base.mark_rule(color=COLOURS[0], strokeWidth=1.6).encode(x=along("lower", title, axis, **scale), x2="upper:Q")
+        + base.mark_point(shape="square", size=60).encode(x=along("estimate", title, axis, **scale))
+        + base.mark_text(align="left", x=width + 14).encode(text="words:N")
+    ).properties(width=width, height=1.5 * ROW_HEIGHT * len(rows))
+    return Figure.of(chart, f"{title}, with {100 * level:g}% confidence intervals.")
+
+
+def curve_plot(
+    x: Any,
+    y: Any,
+    *,
+    x_title: str,
+    y_title: str,
+    caption: str,
+    lower: Any = None,
+    upper: Any = None,
+    series: Sequence[Any] | None = None,
+    series_title: str | None = None,
+    reference: float | None = None,
+    steps: bool = False,
+    points: bool = False,
+    log_x: bool = False,
+    log_y: bool = False,
+) -> Figure:
+    """Curves from long columns, one for each value of `series`, with a band from `lower` to `upper`.
+
+    `reference` draws a level line, `steps` holds each value until the next, and `points` marks each one.
+    """
+    names = [""] * len(x) if series is None else [str(name) for name in series]
+    band = {} if lower is None else {"lower": lower, "upper": upper}
+    base = chart_of(x=x, y=y, series=names, fill=names, **band)
+    x_axis, x_scale = log_axis(x) if log_x else (_whole_ticks(x), {"nice": False, "padding": 10 if points else 0})
+    heights = np.concatenate([np.asarray(v, float) for v in (y, *band.values(), [reference or np.nan])])
+    y_axis, y_scale = log_axis(heights) if log_y else ({}, {})
+    base = base.encode(x=along("x", x_title, x_axis, **x_scale))
+    height = along("y", y_title, y_axis, **y_scale)
+    interpolate = "step-after" if steps else "linear"
+    chart = base.mark_line(interpolate=interpolate).encode(
+        y=height, **by_series(names, "strokeDash", title=series_title)
+    )
+    # Legends of one field are merged, so the fill needs a field of its own to go without one.
+    colour = {"fill": by_series(names)["color"] | {"field": "fill", "legend": None}}
+    if band:
+        area = base.mark_area(opacity=0.18, interpolate=interpolate)
+        chart = area.encode(y=height | {"field": "lower"}, y2="upper:Q", **colour) + chart
+    if points:
+        chart += base.mark_point(size=30).encode(y=height, **colour)
+    if reference is not None:
+        chart += guide("y", reference)
+    return Figure.of(chart, caption)
+
+
+def _whole_ticks(values: Any) -> dict[str, Any]:
+    """Periods and years are marked without halves or a comma."""
+    values = np.asarray(values, float)
+    return {"tickMinStep": 1, "format": "d"} if (values == values.round()).all() and values.max() < 1e4 else {}

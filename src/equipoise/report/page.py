@@ -1,0 +1,71 @@
+"""One HTML file that needs no network: sections of summaries, and the interactive panels if there are data for them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+from importlib.resources import files
+from typing import Any, TypeAlias
+
+from equipoise.report.summary import Grid, Part, Printable, Summary, number
+from equipoise.version import __version__
+
+_ASSETS = files("equipoise.report") / "assets"
+
+
+@dataclass(frozen=True)
+class Record(Part):
+    """Nested settings, such as the versions, seeds and hashes that make an analysis repeatable."""
+
+    values: Mapping[str, Any]
+
+    def text(self) -> str:
+        return json.dumps(self.values, indent=2, ensure_ascii=False, default=str)
+
+    def html(self) -> str:
+        return f"<pre>{escape(self.text())}</pre>"
+
+
+Section: TypeAlias = Summary | Printable
+
+
+def render_page(title: str, sections: Sequence[Section], design: Mapping[str, Any] | None = None) -> str:
+    """The page's text. `design` is what the template and the scripts need for a weighting's panels."""
+    import jinja2
+    from markupsafe import Markup
+
+    def asset(name: str) -> str:
+        return (_ASSETS / name).read_text(encoding="utf-8")
+
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(asset),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.globals["asset"] = lambda name: Markup(asset(name))
+    environment.filters["part"] = lambda part: Markup(_part_html(part))
+    summaries = [section if isinstance(section, Summary) else section.summary() for section in sections]
+    template = environment.get_template("page.html" if design is None else "design.html")
+    return template.render(title=title, sections=summaries, version=__version__, **(design or {}))
+
+
+def _part_html(part: Part) -> str:
+    if isinstance(part, Summary):
+        return f"<h3>{escape(part.title)}</h3>{''.join(map(_part_html, part.parts))}"
+    content = _grid_html(part) if isinstance(part, Grid) else part.html()
+    return f'<div class="{type(part).__name__.lower()}">{content}</div>'
+
+
+def _grid_html(grid: Grid) -> str:
+    """Every row, where a notebook shows only the first."""
+
+    def row(tag: str, cells: Sequence[Any]) -> str:
+        labels = (f'<{tag} class="label">{escape(str(cell))}</{tag}>' for cell in cells[: grid.n_labels])
+        numbers = (f"<{tag}>{escape(number(cell))}</{tag}>" for cell in cells[grid.n_labels :])
+        return f"<tr>{''.join(labels)}{''.join(numbers)}</tr>"
+
+    body = "".join(row("td", cells) for cells in zip(*grid.columns.values(), strict=True))
+    return f"<table><thead>{row('th', list(grid.columns))}</thead><tbody>{body}</tbody></table>"
