@@ -119,18 +119,16 @@ def curve_plot(
     """
     names = [""] * len(x) if series is None else [str(name) for name in series]
     band = {} if lower is None else {"lower": lower, "upper": upper}
-    base = chart_of(x=x, y=y, series=names, fill=names, **band)
+    base = chart_of(x=x, y=y, series=names, **band)
     x_axis, x_scale = log_axis(x) if log_x else (_whole_ticks(x), {"nice": False, "padding": 10 if points else 0})
     heights = np.concatenate([np.asarray(v, float) for v in (y, *band.values(), [reference or np.nan])])
     y_axis, y_scale = log_axis(heights) if log_y else ({}, {})
     base = base.encode(x=along("x", x_title, x_axis, **x_scale))
     height = along("y", y_title, y_axis, **y_scale)
     interpolate = "step-after" if steps else "linear"
-    chart = base.mark_line(interpolate=interpolate).encode(
-        y=height, **by_series(names, "strokeDash", title=series_title)
-    )
-    # Legends of one field are merged, so the fill needs a field of its own to go without one.
-    colour = {"fill": by_series(names)["color"] | {"field": "fill", "legend": None}}
+    lines = by_series(names, "strokeDash", title=series_title)
+    chart = base.mark_line(interpolate=interpolate).encode(y=height, **lines)
+    colour = {"color": lines["color"]}
     if band:
         area = base.mark_area(opacity=0.18, interpolate=interpolate)
         chart = area.encode(y=height | {"field": "lower"}, y2="upper:Q", **colour) + chart
