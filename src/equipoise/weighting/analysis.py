@@ -1,6 +1,6 @@
 """A recipe together with its fit: the state behind a `Weighting`, which the other results are computed from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,12 +9,12 @@ from equipoise.data.sample import Sample
 from equipoise.data.sampling import Clusters
 from equipoise.diagnostics.separation import separating_covariates
 from equipoise.diagnostics.verdict import Finding
-from equipoise.errors import count, listing
+from equipoise.errors import SeparationError, count, listing
 from equipoise.methods.base import Fit
 from equipoise.numerics.arrays import Array, Mask
 from equipoise.numerics.weights import AnalysisWeights
 from equipoise.weighting.options import WeightOptions
-from equipoise.weighting.recipe import CENSORING, Fitted, Recipe
+from equipoise.weighting.recipe import Fitted, Recipe
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,10 @@ class PointAnalysis:
         return self.fit.error_note
 
     def refit(self, case_weights: Array) -> AnalysisWeights:
-        return self.recipe.fit(case_weights, self.fitted).weights
+        fitted = self.recipe.fit(case_weights, self.fitted)
+        if case_weights.ndim == 1 and (finding := replace(self, fitted=fitted).separation) is not None:
+            raise SeparationError(finding.problem, finding.advice)
+        return fitted.weights
 
     @cached_property
     def kept(self) -> Mask:
@@ -105,7 +108,7 @@ class PointAnalysis:
                 'Leave them out with trim(rule="separation"), use estimand="ATO", or, if chance alone emptied a small '
                 "group, fit with Firth's correction.",
             )
-        censoring = self.fitted.last.factors.get(CENSORING)
+        censoring = self.fitted.last.censoring
         if censoring is not None and (rows := self._in_target(censoring.scores.probabilities[:1])) is not None:
             cause = separating_covariates(censoring.scores.models, rows, self.kept)
             return Finding(

@@ -12,10 +12,11 @@ from equipoise.data.sampling import make_clusters
 from equipoise.data.tables import Table
 from equipoise.data.treatment import Arms, Treatment, code_treatment
 from equipoise.errors import DataError, OptionError, count, listing
+from equipoise.methods.base import Method
 from equipoise.methods.estimands import make_estimand
 from equipoise.methods.registry import resolve_method
 from equipoise.numerics.arrays import Array, Mask, constant
-from equipoise.weighting.factors import FixedNumerator, OwnProbability
+from equipoise.weighting.factors import DoseNumerator, FactorModel, FixedNumerator, OwnProbability
 from equipoise.weighting.options import WeightOptions
 from equipoise.weighting.recipe import CENSORING, Recipe
 
@@ -46,9 +47,9 @@ def prepare(table: Table, options: WeightOptions, eligible: Mask | None = None) 
     design = build_design(formula, scope)
     sample = Sample(table, design, treatment, case_weights, clusters, options.missing, options.seed)
 
-    factors: dict[str, OwnProbability | FixedNumerator] = {}
+    factors: dict[str, FactorModel] = {}
     if options.stabilize is not False:
-        factors |= _numerator(options, numerator, treatment, scope)
+        factors |= _numerator(options, method, numerator, treatment, scope)
     lost = None
     if censoring is not None:
         response = str(censoring.response)
@@ -101,24 +102,23 @@ def read_groups(name: str, column: Column, used: Mask | None) -> Factor:
 
 
 def _numerator(
-    options: WeightOptions, terms: Formula, treatment: Treatment, scope: Scope
-) -> dict[str, OwnProbability | FixedNumerator]:
+    options: WeightOptions, method: Method, terms: Formula, treatment: Treatment, scope: Scope
+) -> dict[str, FactorModel]:
+    if treatment.name in terms.variables:
+        raise OptionError(f"The numerator's terms include the treatment {treatment.name!r}.", "Remove it from them.")
     if not isinstance(treatment, Arms):
-        if options.stabilize is not True:
+        if not isinstance(options.stabilize, bool | str):
             raise OptionError(
-                "Weights for a dose already have the dose's marginal density as their numerator.",
-                "Leave stabilize= out.",
+                f"A fixed numerator is P(treated), and {treatment.name!r} is continuous.",
+                "Leave stabilize= out: weights for a dose already have its marginal density as their numerator.",
             )
-        return {}
+        kind = getattr(method, "density", None) or "normal"
+        return {"numerator": DoseNumerator(build_design(terms, scope), treatment, kind)} if terms.terms else {}
     if isinstance(options.stabilize, bool | str):
         if terms.variables and options.estimand != "ATE":
             raise OptionError(
                 f"Covariates in the numerator would change the target of the {options.estimand}.",
                 "Pass stabilize=True.",
-            )
-        if treatment.name in terms.variables:
-            raise OptionError(
-                f"The numerator's terms include the treatment {treatment.name!r}.", "Remove it from them."
             )
         return {"numerator": OwnProbability(build_design(terms, scope), treatment, 1)}
     if len(treatment) > 2:

@@ -16,7 +16,7 @@ from equipoise.numerics.moments import group_sums
 from equipoise.numerics.stages import Capped, Known, Piecewise, Product, Stage
 from equipoise.numerics.threads import serial_blas
 from equipoise.numerics.weights import AnalysisWeights
-from equipoise.weighting.factors import FixedNumerator, OwnProbability
+from equipoise.weighting.factors import FactorModel
 from equipoise.weighting.trimming import Trim, Truncation
 
 CENSORING = "censoring"
@@ -29,7 +29,13 @@ class Round:
 
     case_weights: Array
     fit: Fit
-    factors: dict[str, ScoreFactor]
+    factors: dict[str, Stage]
+
+    @property
+    def censoring(self) -> ScoreFactor | None:
+        """One over the chance of staying in."""
+        factor = self.factors.get(CENSORING)
+        return factor if isinstance(factor, ScoreFactor) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +54,7 @@ class Recipe:
     sample: Sample
     method: Method
     estimand: Estimand
-    factors: dict[str, OwnProbability | FixedNumerator] = field(default_factory=dict)
+    factors: dict[str, FactorModel] = field(default_factory=dict)
     lost: Mask | None = None
     by: tuple[str, Factor] | None = None
     trims: tuple[Trim, ...] = ()
@@ -56,8 +62,14 @@ class Recipe:
 
     @property
     def numerator_variables(self) -> tuple[str, ...]:
-        """The covariates that the weights leave unbalanced, because the numerator puts them back."""
-        return self.factors["numerator"].variables if "numerator" in self.factors else ()
+        """The covariates that the weights leave unbalanced, because the numerator puts them back.
+
+        Subgroups that are fitted apart each keep their own distribution of a dose, so `by` is then among them.
+        """
+        names = self.factors["numerator"].variables if "numerator" in self.factors else ()
+        if self.by is None or isinstance(self.sample.treatment, Arms):
+            return names
+        return tuple(dict.fromkeys((*names, self.by[0])))
 
     def fit(self, case_weights: Array, start: Fitted | None = None) -> Fitted:
         """Fit from the beginning. Only a method whose support says `batched` takes more than one vector."""
