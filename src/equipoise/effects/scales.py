@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from equipoise.errors import DataError
+from equipoise.inference.intervals import Estimates, Intervals
 from equipoise.numerics.arrays import Array
 
 SCALES = {"difference": "difference", "ratio": "ratio", "odds_ratio": "odds ratio"}
@@ -23,6 +24,11 @@ class Contrasts:
         if self.scale != "difference":
             means = np.log(means if self.scale == "ratio" else means / (1 - means))
         return np.asarray(means[list(self.arms)] - means[list(self.references)])
+
+    def intervals(self, estimates: Estimates, level: float) -> Intervals:
+        """As they are reported: a ratio and its interval are taken off the log scale."""
+        intervals = estimates.intervals(level, self)
+        return intervals if self.scale == "difference" else intervals.exponentiated()
 
 
 def check_scale(scale: str, outcome: str, means: Array, groups: Sequence[str]) -> None:

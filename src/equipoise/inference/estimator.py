@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from equipoise.numerics.arrays import Array
-from equipoise.numerics.index_model import IndexModel
 from equipoise.numerics.weights import AnalysisWeights, Sensitivity
 
 
@@ -16,7 +15,8 @@ class Estimate:
     values: Array
     weights: AnalysisWeights  # The weights that the sensitivity refers to.
     sensitivity: Callable[[], Sensitivity]
-    models: tuple[IndexModel, ...] = ()  # Its own fitted models, for a refit to start from.
+    models: tuple[Any, ...] = ()  # Whatever it fitted, for its own refits to start from.
+    notes: tuple[str, ...] = ()  # Sentences for the summary.
 
     def influence(self, *, fixed: bool = False) -> Array:
         """∂θ/∂log cᵢ as (q, ..., n)."""

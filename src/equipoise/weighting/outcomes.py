@@ -5,15 +5,22 @@ from collections.abc import Collection
 import numpy as np
 
 from equipoise.data.rows import read_numbers
+from equipoise.data.tables import Table
 from equipoise.errors import DataError, OptionError, SeparationError, listing
 from equipoise.inference.variance import sums_by
-from equipoise.numerics.arrays import Array, Codes
+from equipoise.numerics.arrays import Array, Codes, Mask
 from equipoise.numerics.moments import group_sums
 from equipoise.weighting.analysis import PointAnalysis
 
+MISSING_OUTCOME = "Drop those rows before weighting or, if they were lost to follow-up, model that with censoring=."
 
-def read_outcome(analysis: PointAnalysis, name: str) -> Array:
-    """The outcome, with 0 in rows that do not need one."""
+
+def target_fact(analysis: PointAnalysis) -> tuple[str, str]:
+    """The line of a summary that says whom an estimate describes."""
+    return "Target", f"{analysis.recipe.estimand.name}: {analysis.population}"
+
+
+def check_outcome(analysis: PointAnalysis, name: str) -> None:
     sample = analysis.sample
     sample.table.require([name])
     if name == sample.treatment.name:
@@ -23,8 +30,16 @@ def read_outcome(analysis: PointAnalysis, name: str) -> Array:
             f"{name!r} was used to fit the weights, so it cannot be the outcome.",
             "Weights must rest on what came before treatment: fit them again without it.",
         )
-    hint = "Drop those rows before weighting or, if they were lost to follow-up, model that with censoring=."
-    return read_numbers(sample.table, name, analysis.observed, "the outcome", hint)
+
+
+def read_numeric_outcome(table: Table, name: str, rows: Mask | None) -> Array:
+    return read_numbers(table, name, rows, "the outcome", MISSING_OUTCOME)
+
+
+def read_outcome(analysis: PointAnalysis, name: str) -> Array:
+    """The outcome, with 0 in rows that do not need one."""
+    check_outcome(analysis, name)
+    return read_numeric_outcome(analysis.sample.table, name, analysis.observed)
 
 
 def refuse_separation(analysis: PointAnalysis) -> None:

@@ -1,0 +1,93 @@
+"""The pieces that every estimate's printed summary shares."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from equipoise.data.tables import Columns
+from equipoise.errors import OptionError
+from equipoise.inference.joint import Wald
+from equipoise.report.summary import Paragraph, Printable, Summary, number, p_value
+
+
+def ranges(lower: Sequence[float], upper: Sequence[float]) -> list[str]:
+    return [f"{number(low)} to {number(high)}" if low == low else "" for low, high in zip(lower, upper, strict=True)]
+
+
+def interval_cells(columns: Columns, heading: str, level: float, *, logged: bool = False) -> dict[str, Any]:
+    """A table's `estimate`, `se`, interval and any `p_value`, as they are printed."""
+    cells = {
+        heading: columns["estimate"],
+        "SE of log" if logged else "SE": columns["se"],
+        f"{100 * level:g}% interval": ranges(columns["lower"], columns["upper"]),
+    }
+    return cells | ({"p": [p_value(p) for p in columns["p_value"]]} if "p_value" in columns else {})
+
+
+class ContrastTable(Printable):
+    """A table of contrasts, which gives the numbers directly when it has one row."""
+
+    @cached_property
+    @abstractmethod
+    def columns(self) -> dict[str, Any]:
+        """`table` as a plain mapping from each column's name to its values."""
+
+    @property
+    def estimate(self) -> float:
+        return self._only("estimate")
+
+    @property
+    def se(self) -> float:
+        return self._only("se")
+
+    @property
+    def ci(self) -> tuple[float, float]:
+        return self._only("lower"), self._only("upper")
+
+    @property
+    def p_value(self) -> float:
+        return self._only("p_value")
+
+    def _only(self, name: str) -> float:
+        if len(values := self.columns[name]) > 1:
+            raise OptionError(f"This effect has {len(values)} contrasts, not one.", "Read them from its .table.")
+        return float(values[0])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class JointTest(Printable):
+    """A Wald test of several quantities at once: χ², or F when there are clusters."""
+
+    hypothesis: str
+    wald: Wald
+
+    @property
+    def statistic(self) -> float:
+        return self.wald.statistic
+
+    @property
+    def df(self) -> int:
+        return self.wald.df
+
+    @property
+    def p_value(self) -> float:
+        return self.wald.p_value
+
+    def __str__(self) -> str:
+        p = p_value(self.p_value)
+        return f"That {self.hypothesis}: {self.wald}, p {p.replace('<', '< ') if '<' in p else f'= {p}'}."
+
+    def summary(self) -> Summary:
+        return Summary("Joint test", [Paragraph(str(self))])
+
+
+def with_labels(labels: Columns, columns: Columns) -> dict[str, Any]:
+    """A table led by columns that have the user's names. One that clashes with a name of ours gets an underscore."""
+    named: dict[str, Any] = {}
+    for name, values in labels.items():
+        while name in columns or name in named:
+            name += "_"
+        named[name] = values
+    return named | dict(columns)
