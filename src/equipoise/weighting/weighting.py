@@ -21,6 +21,8 @@ from equipoise.weighting.options import WeightOptions
 from equipoise.weighting.overlap import Overlap
 from equipoise.weighting.prepare import prepare
 from equipoise.weighting.recipe import Recipe
+from equipoise.weighting.regress import regress
+from equipoise.weighting.regression import Regression
 from equipoise.weighting.row_table import row_columns, scores_by_row
 from equipoise.weighting.trimming import Trim, Truncation
 
@@ -227,6 +229,28 @@ class Weighting(Printable):
             level: The interval's coverage.
         """
         return estimate_effect(self.analysis, outcome, scale=scale, estimator=estimator, se=se, level=level)
+
+    def regress(
+        self,
+        formula: str,
+        *,
+        family: str = "gaussian",
+        link: str | None = None,
+        offset: str | None = None,
+        se: Any = "sandwich",
+        level: float = 0.95,
+    ) -> Regression:
+        """Fit a marginal structural model: a weighted regression whose errors allow for the weights' fit.
+
+        Args:
+            formula: The outcome, the treatment and any effect modifiers, as `"y ~ treat * female"`.
+            family: `"gaussian"`, `"binomial"`, `"poisson"`, `"multinomial"` or `"ordinal"`.
+            link: `"log"` gives the binomial family risk ratios in place of odds ratios.
+            offset: A term whose coefficient is fixed at 1, such as `"log(years)"`.
+            se: As for `effect`.
+            level: The intervals' coverage.
+        """
+        return regress(self.analysis, formula, family=family, link=link, offset=offset, se=se, level=level)
 
     def summary(self) -> Summary:
         return describe_weighting(self.analysis)
