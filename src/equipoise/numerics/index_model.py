@@ -8,8 +8,10 @@ import numpy as np
 
 from equipoise.numerics.arrays import Array, Mask, multiply
 from equipoise.numerics.blocks import InMemory, Matrix, cross, gram, linear_index
-from equipoise.numerics.linear import independent_columns, invert
-from equipoise.numerics.newton import Solution, minimise
+from equipoise.numerics.lasso import Lasso
+from equipoise.numerics.linear import independent_columns, invert, restrict
+from equipoise.numerics.newton import Metric, Smooth, Solution, descend
+from equipoise.numerics.stages import add
 from equipoise.numerics.threads import serial_blas
 
 PILOT_ROWS = 32_768
@@ -27,17 +29,33 @@ class RowLoss(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class MeanLoss:
-    """The objective Σ cᵢ loss(ηᵢ) / Σ cᵢ. Its coefficients are the k indices' laid end to end, (..., k × columns)."""
+    """The objective Σ cᵢ loss(ηᵢ) / Σ cᵢ. Its coefficients are the k indices' laid end to end, (..., k × columns).
+
+    A penalty adds Σ ridgeⱼ βⱼ² / 2 and Σ lassoⱼ |βⱼ|. The second is not smooth, so it is left to the solver.
+    """
 
     matrix: Matrix
     loss: RowLoss
     responses: tuple[Array, ...]
     case_weights: Array
     n_indices: int = 1
+    ridge: Array | None = None
+    lasso: Array | None = None
+    counted: Array | None = None  # (..., n), 1 for the rows whose case weights make the divisor, if not all do.
+    floor: Array | float = -np.inf  # A minimum, if there is one, is above this.
+
+    @property
+    def counted_weights(self) -> Array:
+        return self.case_weights if self.counted is None else multiply(self.case_weights, self.counted)
 
     @cached_property
     def total_weight(self) -> Array:
-        return np.asarray(self.case_weights.sum(axis=-1))
+        return np.asarray(self.counted_weights.sum(axis=-1))
+
+    def penalty_slope(self, coefficients: Array) -> Array | None:
+        """The penalty's derivative, where it has one."""
+        ridge = None if self.ridge is None else self.ridge * coefficients
+        return add((ridge, None if self.lasso is None else self.lasso * np.sign(coefficients)))
 
     def by_index(self, coefficients: Array) -> Array:
         """(..., k × columns) as (..., k, columns)."""
@@ -52,7 +70,10 @@ class MeanLoss:
             return value.sum(axis=(-2, -1)), cross(slope, block)
 
         value, gradient = self.matrix.sum(sums, self.case_weights, *self.responses)
-        return value / self.total_weight, _flatten(gradient) / self.total_weight[..., None]
+        value, gradient = value / self.total_weight, _flatten(gradient) / self.total_weight[..., None]
+        if self.ridge is None:
+            return value, gradient
+        return value + 0.5 * np.vecdot(self.ridge * coefficients, coefficients), gradient + self.ridge * coefficients
 
     def hessian(self, coefficients: Array) -> Array:
         loss, beta, k = self.loss, self.by_index(coefficients), self.n_indices
@@ -66,7 +87,8 @@ class MeanLoss:
             return (np.block([[lower[max(i, j)][min(i, j)] for j in range(k)] for i in range(k)]),)
 
         (hessian,) = self.matrix.sum(sums, self.case_weights, *self.responses)
-        return np.asarray(hessian / self.total_weight[..., None, None])
+        hessian = hessian / self.total_weight[..., None, None]
+        return hessian if self.ridge is None else hessian + self.ridge[..., None] * np.eye(hessian.shape[-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +116,16 @@ class IndexModel:
         return (matrix or self.objective.matrix).map(lambda block: linear_index(beta, block))
 
     @cached_property
+    def hessian(self) -> Array:
+        return self.objective.hessian(self.solution.coefficients)
+
+    @cached_property
     def inverse_hessian(self) -> Array:
-        return invert(self.objective.hessian(self.solution.coefficients), self.free)
+        """In the coefficients that move with the data, which those that an L1 term holds at 0 do not."""
+        if (lasso := self.objective.lasso) is None:
+            return invert(self.hessian, self.free)
+        moving = self.free & ((self.solution.coefficients != 0) | (lasso == 0))
+        return invert(self.hessian, independent_columns(restrict(self.hessian, moving)))
 
     def pull_back(self, sensitivity: Array, slopes: Array) -> Array:
         """What fitting this model adds to ∂θ/∂log cᵢ, where c are the case weights that it was fitted with.
@@ -111,7 +141,7 @@ class IndexModel:
 
     def pull_back_coefficients(self, sensitivity: Array) -> Array:
         """As `pull_back`, given ∂θ/∂β as (q, ..., k, columns). By the implicit function theorem it is
-        −cᵢ (∂θ/∂β) H⁻¹ ∇lossᵢ / Σc.
+        −cᵢ (∂θ/∂β) H⁻¹ ∇lossᵢ / Σc, where each row that is counted in Σc also carries the penalty.
         """
         objective, loss, beta = self.objective, self.objective.loss, self.coefficients
         solved = (self.inverse_hessian @ _flatten(sensitivity)[..., None])[..., 0]
@@ -121,29 +151,44 @@ class IndexModel:
             _, slope = loss.value_and_slope(linear_index(beta, block), *responses)
             return np.asarray((linear_index(direction, block) * _weigh(slope, case_weights)).sum(axis=-2))
 
-        return objective.matrix.map(terms, objective.case_weights, *objective.responses)
+        influence = objective.matrix.map(terms, objective.case_weights, *objective.responses)
+        if (penalty := objective.penalty_slope(self.solution.coefficients)) is None:
+            return influence
+        return np.asarray(influence + np.vecdot(_flatten(direction), penalty)[..., None] * objective.counted_weights)
 
 
 @serial_blas
-def fit_index_model(objective: MeanLoss, start: IndexModel | None = None) -> IndexModel:
-    """Minimise `objective`, leaving redundant columns out.
+def fit_index_model(objective: MeanLoss, start: IndexModel | None = None, origin: Array | None = None) -> IndexModel:
+    """Minimise `objective`, leaving redundant columns out unless they are penalised.
 
     `start` is a converged fit of the same model with other case weights, such as the one that a bootstrap replicate
-    varies. Its coefficients, Hessian and choice of columns are reused.
+    varies. Its coefficients, Hessian and choice of columns are reused. Without one, the search begins at `origin`,
+    which is 0 by default and must give all rows the same indices.
     """
+    if origin is None:
+        origin = np.zeros(objective.n_indices * objective.matrix.shape[-2])
     if start is None:
-        start = _pilot(objective)
-    if start is not None:
-        free, coefficients, inverse_hessian = start.free, start.solution.coefficients, start.inverse_hessian
+        start = _pilot(objective, origin)
+    if start is None:
+        coefficients, hessian = origin, objective.hessian(origin)
+        free = _free_columns(objective, hessian)
     else:
-        coefficients = np.zeros(objective.n_indices * objective.matrix.shape[-2])
-        hessian = objective.hessian(coefficients)
-        free = independent_columns(hessian)
-        inverse_hessian = invert(hessian, free)
-    return IndexModel(objective, minimise(objective, coefficients, free, inverse_hessian), free)
+        coefficients, hessian, free = start.solution.coefficients, start.hessian, start.free
+    metric: Metric
+    if objective.lasso is None:
+        metric = Smooth(invert(hessian, free) if start is None else start.inverse_hessian, free)
+    else:
+        metric = Lasso(hessian, free, objective.lasso)
+    return IndexModel(objective, descend(objective, coefficients, metric, objective.floor), free)
 
 
-def _pilot(objective: MeanLoss) -> IndexModel | None:
+def _free_columns(objective: MeanLoss, hessian: Array) -> Mask:
+    if objective.lasso is None:
+        return independent_columns(hessian)
+    return np.asarray((objective.lasso > 0) | independent_columns(restrict(hessian, objective.lasso == 0)))
+
+
+def _pilot(objective: MeanLoss, origin: Array) -> IndexModel | None:
     """A fit to a subsample of a large problem, if it makes a sound start for the whole."""
     n_rows = objective.matrix.shape[-1]
     if n_rows < 4 * PILOT_ROWS or objective.case_weights.ndim > 1:
@@ -154,17 +199,17 @@ def _pilot(objective: MeanLoss) -> IndexModel | None:
         matrix=InMemory(objective.matrix.take(rows)),
         responses=tuple(response[..., rows] for response in objective.responses),
         case_weights=objective.case_weights[rows],
+        counted=None if objective.counted is None else objective.counted[..., rows],
     )
-    if not subsample.total_weight > 0:
+    if not (subsample.total_weight > 0).all():
         return None
-    pilot = fit_index_model(subsample)
+    pilot = fit_index_model(subsample, origin=origin)
     if not pilot.solution.converged.all():
         return None
     # Columns that are independent in a subsample are so in the whole; the converse has to be checked.
     if pilot.free.all():
         return pilot
-    free = independent_columns(objective.hessian(np.zeros_like(pilot.solution.coefficients)))
-    return pilot if (free == pilot.free).all() else None
+    return pilot if (_free_columns(objective, objective.hessian(origin)) == pilot.free).all() else None
 
 
 def _weigh(values: Array, case_weights: Array) -> Array:

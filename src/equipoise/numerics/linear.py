@@ -11,16 +11,21 @@ from equipoise.numerics.arrays import Array, Mask
 REDUNDANT = 1e-11
 
 
-def _equilibrate(gram: Array) -> tuple[Array, Array]:
+def equilibrate(gram: Array) -> tuple[Array, Array]:
     """The matrix with a unit diagonal (0 for an empty column), and the factor on each column that made it so."""
     diagonal = gram.diagonal(axis1=-2, axis2=-1)
     factors = np.where(diagonal > 0, diagonal, 1.0) ** -0.5
     return gram * factors[..., :, None] * factors[..., None, :], factors
 
 
+def restrict(gram: Array, kept: Mask) -> Array:
+    """(..., p, p) matrices with 0 outside the `kept` rows and columns."""
+    return np.where(kept[..., :, None] & kept[..., None, :], gram, 0.0)
+
+
 def independent_columns(gram: Array) -> Mask:
     """Which columns are not combinations of earlier ones, for (..., p, p) Gram matrices."""
-    remainder, _ = _equilibrate(gram)
+    remainder, _ = equilibrate(gram)
     with suppress(np.linalg.LinAlgError):
         kept: Mask = np.linalg.cholesky(remainder).diagonal(axis1=-2, axis2=-1) ** 2 > REDUNDANT
         if kept.all():
@@ -46,7 +51,7 @@ def invert(hessian: Array, free: Mask) -> Array:
     A ridge at the level of rounding keeps one singular member of a batch from raising for all of them.
     """
     both = free[..., :, None] & free[..., None, :]
-    scaled, factors = _equilibrate(np.where(both & np.isfinite(hessian), hessian, 0.0))
+    scaled, factors = equilibrate(np.where(both & np.isfinite(hessian), hessian, 0.0))
     diagonal = np.einsum("...ii->...i", scaled)
     diagonal += np.where(diagonal == 0, 1.0, 1e-15)
     return np.asarray(np.linalg.inv(scaled) * both * factors[..., :, None] * factors[..., None, :])

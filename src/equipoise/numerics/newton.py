@@ -2,8 +2,12 @@
 
 A Hessian costs several gradients, so between exact ones the solver keeps its inverse current with BFGS updates and
 asks for another only when progress slows. A refit that starts from an earlier solution often needs none.
+
+What is known of the curvature, and how a step follows from it, is a `Metric`. `Smooth` is the usual one, and
+`numerics/lasso.py` has the one for an L1 term. The solver itself never touches a Hessian.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -16,7 +20,7 @@ from equipoise.numerics.linear import invert
 CONVERGED = 1e-16  # Coefficients are then within 1e-8, and the last step, which is free, gains further digits.
 LEVEL = 1e-12  # Below this, exact steps that still gain little mean that the minimum is at infinity.
 MAX_STEPS = 200
-MAX_HALVINGS = 50
+MAX_RETREATS = 50
 
 
 class Objective(Protocol):
@@ -36,10 +40,62 @@ class Solution:
     levelled: Mask  # The objective stopped falling while the coefficients were still moving, as under separation.
 
 
-@np.errstate(all="ignore")
+class Metric(Protocol):
+    """A quadratic model of the objective, together with any term that is not smooth."""
+
+    def step(self, coefficients: Array, gradient: Array) -> tuple[Array, Array]:
+        """The step to the model's minimum, and the decrement: the step's squared length in this metric."""
+
+    def rough_part(self, coefficients: Array) -> Array | float:
+        """The value of the term that is not smooth."""
+
+    def exact(self, objective: Objective, coefficients: Array) -> "Metric":
+        """With the objective's own curvature at these coefficients."""
+
+    def updated(self, step: Array, change: Array) -> "Metric":
+        """With what one step, and the change in the gradient along it, revealed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth:
+    """An approximation to the inverse Hessian in the `free` coefficients."""
+
+    inverse_hessian: Array
+    free: Mask
+
+    def step(self, coefficients: Array, gradient: Array) -> tuple[Array, Array]:
+        step = -(self.inverse_hessian @ gradient[..., None])[..., 0]
+        return step, np.abs(np.vecdot(step, gradient))
+
+    def rough_part(self, coefficients: Array) -> float:
+        return 0.0
+
+    def exact(self, objective: Objective, coefficients: Array) -> "Smooth":
+        return Smooth(invert(objective.hessian(coefficients), self.free), self.free)
+
+    def updated(self, step: Array, change: Array) -> "Smooth":
+        curvature = np.vecdot(step, change)[..., None]
+        scaled = np.where(curvature > 0, step / curvature, 0.0)
+        image = (self.inverse_hessian @ change[..., None])[..., 0]
+        partner = 0.5 * (curvature + np.vecdot(change, image)[..., None]) * scaled - image
+        update = scaled[..., :, None] * partner[..., None, :]
+        return Smooth(self.inverse_hessian + update + update.mT, self.free)
+
+
 def minimise(objective: Objective, start: Array, free: Mask, inverse_hessian: Array) -> Solution:
     """Minimise over the `free` coefficients, given an approximation to the inverse Hessian at `start`."""
-    value, gradient = objective.value_and_gradient(start)
+    return descend(objective, start, Smooth(inverse_hessian, free))
+
+
+@np.errstate(all="ignore")
+def descend(objective: Objective, start: Array, metric: Metric, floor: Array | float = -np.inf) -> Solution:
+    """Minimise the objective plus the metric's rough part. A value below `floor` proves that there is no minimum."""
+
+    def evaluate(coefficients: Array) -> tuple[Array, Array]:
+        value, gradient = objective.value_and_gradient(coefficients)
+        return np.asarray(value + metric.rough_part(coefficients)), gradient
+
+    value, gradient = evaluate(start)
     coefficients = np.broadcast_to(start, gradient.shape)
     # An exact Hessian is wanted when a step leaves more than this share of the decrement. A batch is more patient,
     # because its gradients share one matrix product and its Hessians do not.
@@ -49,11 +105,11 @@ def minimise(objective: Objective, start: Array, free: Mask, inverse_hessian: Ar
     previous = np.full(value.shape, np.inf)
 
     for _ in range(MAX_STEPS):
-        step, decrement = _newton_step(inverse_hessian, gradient)
+        step, decrement = metric.step(coefficients, gradient)
         exact = (active & ~(decrement <= np.maximum(slow * previous, CONVERGED))).any()
         if exact:
-            inverse_hessian = invert(objective.hessian(coefficients), free)
-            step, decrement = _newton_step(inverse_hessian, gradient)
+            metric = metric.exact(objective, coefficients)
+            step, decrement = metric.step(coefficients, gradient)
         arrived = active & (decrement <= CONVERGED)
         stalled = active & exact & was_exact & (decrement < LEVEL) & (decrement > 0.2 * previous)
         if (arrived | stalled).any():
@@ -64,42 +120,41 @@ def minimise(objective: Objective, start: Array, free: Mask, inverse_hessian: Ar
             break
 
         step = np.where(active[..., None], step, 0.0)
-        step, new_value, new_gradient, moved = _line_search(objective, coefficients, value, step, decrement, active)
-        inverse_hessian = _bfgs_update(inverse_hessian, step, new_gradient - gradient)
-        coefficients, value, gradient = coefficients + step, new_value, new_gradient
+        step, value, new_gradient = _line_search(evaluate, coefficients, value, gradient, step, decrement, active)
+        moved = step.any(axis=-1)
+        metric = metric.updated(step, new_gradient - gradient)
+        coefficients, gradient = coefficients + step, new_gradient
         active = active & (moved | ~exact)  # A failed approximate step gets another try with an exact Hessian.
+        active = active & (value >= floor)
+        if not active.any():
+            break
         previous, was_exact = np.where(moved, decrement, 0.0), exact
     return Solution(coefficients, converged, levelled)
 
 
-def _newton_step(inverse_hessian: Array, gradient: Array) -> tuple[Array, Array]:
-    step = -(inverse_hessian @ gradient[..., None])[..., 0]
-    return step, np.abs(np.vecdot(step, gradient))
-
-
 def _line_search(
-    objective: Objective, coefficients: Array, value: Array, step: Array, decrement: Array, active: Mask
-) -> tuple[Array, Array, Array, Mask]:
-    """Halve each member's step until it helps. Returns the steps, the new value and gradient, and who moved."""
-    for halvings in range(MAX_HALVINGS + 1):
-        new_value, gradient = objective.value_and_gradient(coefficients + step)
+    evaluate: Callable[[Array], tuple[Array, Array]],
+    coefficients: Array,
+    value: Array,
+    gradient: Array,
+    step: Array,
+    decrement: Array,
+    active: Mask,
+) -> tuple[Array, Array, Array]:
+    """Shorten each member's step until it helps, or to nothing. Returns the steps and the new value and gradient."""
+    for retreats in range(MAX_RETREATS + 1):
+        new_value, new_gradient = evaluate(coefficients + step)
         fall = value - new_value
         helps = fall >= 1e-4 * decrement
         if not helps.all():
-            # Near the minimum the fall is lost in rounding, but the slope along the step can still be seen.
-            helps = helps | ((fall > -1e-9) & (np.abs(np.vecdot(gradient, step)) <= 0.9 * decrement))
+            # Near the minimum the fall is lost in rounding, but the change in slope along the step can still be seen.
+            bend = np.vecdot(new_gradient - gradient, step)
+            helps = helps | ((fall > -1e-9) & (np.abs(bend - decrement) <= 0.9 * decrement))
         retry = active & ~(helps & np.isfinite(new_value))
         if not retry.any():
             break
-        shrink = np.where(retry, 0.5 if halvings < MAX_HALVINGS - 1 else 0.0, 1.0)
+        # A step that overshot wildly, as one into an exponential does, would take dozens of halvings.
+        shorter = np.where(-fall < 100 * decrement, 0.5, 0.125) if retreats < MAX_RETREATS - 1 else 0.0
+        shrink = np.where(retry, shorter, 1.0)
         step, decrement = np.nan_to_num(step) * shrink[..., None], decrement * shrink
-    return step, new_value, gradient, np.asarray(step.any(axis=-1))
-
-
-def _bfgs_update(inverse_hessian: Array, step: Array, change: Array) -> Array:
-    curvature = np.vecdot(step, change)[..., None]
-    scaled = np.where(curvature > 0, step / curvature, 0.0)
-    image = (inverse_hessian @ change[..., None])[..., 0]
-    partner = 0.5 * (curvature + np.vecdot(change, image)[..., None]) * scaled - image
-    update = scaled[..., :, None] * partner[..., None, :]
-    return np.asarray(inverse_hessian + update + update.mT)
+    return step, new_value, new_gradient
