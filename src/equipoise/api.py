@@ -3,8 +3,12 @@
 from equipoise.data.files import read
 from equipoise.diagnostics.verdict import Verdict
 from equipoise.errors import DataError, EquipoiseError, FitError, FormulaError, OptionError, SeparationError
+from equipoise.methods.cbps import CBPS
+from equipoise.methods.entropy import Entropy
 from equipoise.methods.given import Scores, Weights
 from equipoise.methods.glm import GLM
+from equipoise.methods.ipt import IPT
+from equipoise.methods.sbw import SBW
 from equipoise.weighting.balance import Balance
 from equipoise.weighting.effect import Effect
 from equipoise.weighting.overlap import Overlap
@@ -15,12 +19,16 @@ from equipoise.weighting.uncertainty import Bootstrap
 from equipoise.weighting.weighting import Weighting, weight
 
 __all__ = [
+    "CBPS",
     "GLM",
+    "IPT",
+    "SBW",
     "Balance",
     "Bootstrap",
     "Comparison",
     "DataError",
     "Effect",
+    "Entropy",
     "EquipoiseError",
     "FitError",
     "FormulaError",

@@ -6,10 +6,14 @@ from typing import Any
 
 from equipoise.errors import OptionError, check_choice, suggestion
 from equipoise.methods.base import Method
+from equipoise.methods.cbps import CBPS
+from equipoise.methods.entropy import Entropy
 from equipoise.methods.given import Scores, Weights
 from equipoise.methods.glm import GLM
+from equipoise.methods.ipt import IPT
+from equipoise.methods.sbw import SBW
 
-METHODS: dict[str, type[Method]] = {method.name: method for method in (GLM, Scores, Weights)}
+METHODS: dict[str, type[Method]] = {method.name: method for method in (GLM, CBPS, IPT, Entropy, SBW, Scores, Weights)}
 
 
 def resolve_method(method: Any) -> Method:
