@@ -1,7 +1,6 @@
 """Running bootstrap replicates: in batches where the fit allows, and with every failure accounted for."""
 
 import re
-import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,9 @@ from equipoise.progress import progress
 
 FAILURES_ALLOWED = 0.01
 MAX_BATCH = 100
-CACHED_CELLS = 2**17  # A batch's values for one block of rows: enough for fast products, and few enough for the cache.
+CACHED_CELLS = (
+    160_000  # A batch's values for one block of rows: enough for fast products, and few enough for the cache.
+)
 MAX_CELLS = 2**22  # A batch's values for all rows, 32 MB, of which a refit holds about a dozen.
 
 
@@ -47,9 +48,9 @@ class Replicator:
         n_rows = len(self.case_weights)
         size = batch_size(n_rows) if self.batched else 1
         batches = [range(start, min(start + size, n_replicates)) for start in range(0, n_replicates, size)]
-        # A large fit, or one that takes no batch, uses every core itself, and one at a time bounds the memory. Before
-        # Python 3.12 each cached_property has one lock for all instances, on which two refits could deadlock.
-        side_by_side = self.batched and n_rows <= 8 * BLOCK_ROWS and sys.version_info >= (3, 12)
+        # A large fit, or one that takes no batch, uses every core itself, and one at a time bounds the memory.
+        side_by_side = self.batched and n_rows <= 8 * BLOCK_ROWS
+        _keep_memory_warm()
         values: list[Array] = []
         failures: Counter[str] = Counter()
         with progress(n_replicates, "Bootstrap") as advance:
@@ -64,7 +65,7 @@ class Replicator:
     @np.errstate(all="ignore")
     def _batch(self, replicates: Sequence[int]) -> list[Array | str]:
         """Each replicate's estimates, or the cause of its failure."""
-        case_weights = multiply(np.array([self.resampling.multipliers(i) for i in replicates]), self.case_weights)
+        case_weights = multiply(self.resampling.multipliers(replicates), self.case_weights)
         if len(replicates) == 1:
             return [self._alone(case_weights[0])]
         try:
@@ -102,6 +103,13 @@ class Replicator:
 def batch_size(n_rows: int) -> int:
     """It depends on the rows alone, since the members of a batch affect one another's last digits."""
     return max(1, min(MAX_BATCH, CACHED_CELLS // min(n_rows, BLOCK_ROWS), MAX_CELLS // n_rows))
+
+
+def _keep_memory_warm() -> None:
+    """glibc hands free memory back to the system once there is twice the largest block freed so far (up to 32 MB).
+    Touching it afresh in every batch can double a bootstrap's time, so free one large block, which is never touched.
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 def list_failures(failures: dict[str, int], limit: int = 3) -> str:

@@ -5,15 +5,19 @@ Each replicate has its own random streams, one for each block of independent row
 is batched or shared out, and a block's can be made without the others'.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from equipoise.data.sampling import Clusters
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes, Mask
+from equipoise.numerics.blocks import spans
 
 STREAM_ROWS = 65_536  # Changing this changes what every seed gives.
+JUMP = math.isqrt(5 << 254) - (1 << 127) | 1  # The golden section of the generator's period keeps streams far apart.
 FAY = 0.5
 
 
@@ -40,40 +44,45 @@ class Resampling:
         """Of a multiplier, in a large sample: that of the exponential distribution, or of Poisson's."""
         return 2.0 if self.fractional else 1.0
 
-    def multipliers(self, replicate: int) -> Array:
-        """(n,)."""
+    def multipliers(self, replicates: Sequence[int]) -> Array:
+        """(replicates, n)."""
         if self.clusters is not None:
-            of_cluster = self._dirichlet(replicate) if self.fractional else self._rao_wu(replicate)
-            return np.asarray((1 + self.damping * (of_cluster - 1))[self.clusters.of_row])
-        drawn = self._exponential(replicate) if self.fractional else self._multinomial(replicate)
-        if len(drawn) == len(self.used):
+            of_cluster = np.array([(self._dirichlet if self.fractional else self._rao_wu)(i) for i in replicates])
+            return np.asarray((1 + self.damping * (of_cluster - 1)).take(self.clusters.of_row, axis=-1))
+        drawn = np.empty((len(replicates), int(self._block_sizes.sum())))
+        for replicate, row in zip(replicates, drawn, strict=True):
+            (self._exponential if self.fractional else self._multinomial)(replicate, row)
+        if drawn.shape[-1] == len(self.used):
             return drawn
-        multipliers = np.zeros(len(self.used))
-        multipliers[self.used] = drawn
+        multipliers = np.zeros((len(replicates), len(self.used)))
+        multipliers[:, self.used] = drawn
         return multipliers
-
-    def _stream(self, *key: int) -> np.random.Generator:
-        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
 
     @cached_property
     def _block_sizes(self) -> Codes:
         n_used = int(np.count_nonzero(self.used))
         return np.diff([*range(0, n_used, STREAM_ROWS), n_used])
 
-    def _exponential(self, replicate: int) -> Array:
-        """Dirichlet weights but for their total, on which no estimate depends."""
-        blocks = enumerate(self._block_sizes)
-        return np.concatenate([self._stream(replicate, block).standard_exponential(size) for block, size in blocks])
+    @cached_property
+    def _seeds(self) -> list[np.random.SeedSequence]:
+        return np.random.SeedSequence(self.seed).spawn(1 + len(self._block_sizes))
 
-    def _multinomial(self, replicate: int) -> Array:
+    def _stream(self, replicate: int, block: int = -1) -> np.random.Generator:
+        """For a block of rows, or else for the sample as a whole. A jump costs a fifth as much as a new seed."""
+        return np.random.Generator(np.random.PCG64DXSM(self._seeds[block + 1]).advance(replicate * JUMP))
+
+    def _exponential(self, replicate: int, out: Array) -> None:
+        """Dirichlet weights but for their total, on which no estimate depends."""
+        for block, span in enumerate(spans(len(out), STREAM_ROWS)):
+            self._stream(replicate, block).standard_exponential(out=out[span])
+
+    def _multinomial(self, replicate: int, out: Array) -> None:
         """n draws with replacement, shared among the blocks first and then within each."""
         sizes = self._block_sizes
-        draws = self._stream(replicate).multinomial(sizes.sum(), sizes / sizes.sum())
-        counts = [
-            np.bincount(self._stream(replicate, block).integers(size, size=draws[block]), minlength=size)
-            for block, size in enumerate(sizes)
-        ]
-        return np.concatenate(counts, dtype=float)
+        draws = self._stream(replicate).multinomial(len(out), sizes / len(out))
+        for block, span in enumerate(spans(len(out), STREAM_ROWS)):
+            drawn = self._stream(replicate, block).integers(sizes[block], size=draws[block])
+            out[span] = np.bincount(drawn, minlength=sizes[block])
 
     @cached_property
     def _strata(self) -> tuple[Codes, Codes, Codes]:
