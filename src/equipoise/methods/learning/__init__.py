@@ -1,0 +1,1 @@
+"""Methods that learn the treatment, or an outcome, out of fold."""
