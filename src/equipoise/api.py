@@ -8,6 +8,11 @@ from equipoise.methods.entropy import Entropy
 from equipoise.methods.given import Scores, Weights
 from equipoise.methods.glm import GLM
 from equipoise.methods.ipt import IPT
+from equipoise.methods.learning.boosting import Boosting
+from equipoise.methods.learning.ensemble import Ensemble
+from equipoise.methods.learning.estimator import Estimator
+from equipoise.methods.learning.forest import Forest
+from equipoise.methods.learning.splines import Splines
 from equipoise.methods.sbw import SBW
 from equipoise.weighting.balance import Balance
 from equipoise.weighting.effect import Effect
@@ -24,13 +29,17 @@ __all__ = [
     "IPT",
     "SBW",
     "Balance",
+    "Boosting",
     "Bootstrap",
     "Comparison",
     "DataError",
     "Effect",
+    "Ensemble",
     "Entropy",
     "EquipoiseError",
+    "Estimator",
     "FitError",
+    "Forest",
     "FormulaError",
     "JointTest",
     "OptionError",
@@ -39,6 +48,7 @@ __all__ = [
     "Regression",
     "Scores",
     "SeparationError",
+    "Splines",
     "Verdict",
     "Weighting",
     "Weights",

@@ -11,17 +11,29 @@ from equipoise.methods.entropy import Entropy
 from equipoise.methods.given import Scores, Weights
 from equipoise.methods.glm import GLM
 from equipoise.methods.ipt import IPT
+from equipoise.methods.learning.boosting import Boosting
+from equipoise.methods.learning.ensemble import Ensemble
+from equipoise.methods.learning.estimator import Estimator, is_estimator
+from equipoise.methods.learning.forest import Forest
+from equipoise.methods.learning.splines import Splines
 from equipoise.methods.sbw import SBW
 
-METHODS: dict[str, type[Method]] = {method.name: method for method in (GLM, CBPS, IPT, Entropy, SBW, Scores, Weights)}
+METHODS: dict[str, type[Method]] = {
+    method.name: method
+    for method in (GLM, CBPS, IPT, Entropy, SBW, Boosting, Forest, Splines, Ensemble, Scores, Weights)
+}
 
 
 def resolve_method(method: Any) -> Method:
-    """The method that a name or an object stands for."""
+    """The method that a name, a scikit-learn estimator, or a mapping of a `name` and options stands for."""
     if isinstance(method, Method):
         return method
     if isinstance(method, type) and issubclass(method, Method):
         raise OptionError(f"method= was given the class {method.__name__}.", f"Call it: {method.__name__}().")
+    if is_estimator(method):
+        return Estimator(method)
+    if isinstance(method, Mapping):
+        return make_method(method.get("name"), {key: value for key, value in method.items() if key != "name"})
     return make_method(method, {})
 
 
