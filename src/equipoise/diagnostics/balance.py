@@ -64,7 +64,7 @@ class ArmBalance:
             variance = variances.mean(axis=0)
         else:
             whole = column_moments(self.design.matrix, self.arms.codes, 1, [], [self.after])
-            variance = whole.variance[0, list(self.design.reported)] * _bessel(_kish(self.after))
+            variance = whole.variance[0, list(self.design.reported)] * bessel(kish(self.after))
         return np.where(self.binary, 1.0, np.sqrt(variance))
 
     @cached_property
@@ -155,7 +155,7 @@ class ArmBalance:
         if self.convention != "cobalt":
             return self.moments.variance
         by_arm = [effective_sample_size(w, self.arms.codes, len(self.arms)) for w in (self.before, self.after)]
-        return np.asarray(self.moments.variance * _bessel(np.r_[*by_arm, _kish(self.target)])[:, None])
+        return np.asarray(self.moments.variance * bessel(np.r_[*by_arm, kish(self.target)])[:, None])
 
     @cached_property
     def _ks(self) -> dict[tuple[int, int], Array]:
@@ -183,11 +183,12 @@ def imbalance(statistic: str, values: Array) -> Array:
     return np.where(np.isnan(distance), 0.0, distance)
 
 
-def _kish(weights: Array) -> Array:
+def kish(weights: Array) -> Array:
+    """The effective sample size."""
     return np.asarray(weights.sum() ** 2 / np.square(weights).sum())
 
 
-def _bessel(size: Array) -> Array:
+def bessel(size: Array) -> Array:
     """n / (n − 1), with the effective size for n."""
     with np.errstate(divide="ignore"):
         return np.asarray(size / (size - 1))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from equipoise.numerics.arrays import Array, Mask
+from equipoise.numerics.ranks import TIE
 
 QUANTILES = {"min": 0.0, "q01": 0.01, "q25": 0.25, "median": 0.5, "q75": 0.75, "q99": 0.99, "max": 1.0}
-TIE = 1e-9  # Scores this close, relatively, are equal: identical rows can differ in their last digits.
 
 
 def common_support(probabilities: Array, present: Mask) -> tuple[Array, Array]:

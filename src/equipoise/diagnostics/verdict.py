@@ -8,10 +8,13 @@ import numpy as np
 
 from equipoise.diagnostics.balance import ArmBalance, imbalance
 from equipoise.diagnostics.overlap import WeightSummary
+from equipoise.diagnostics.target_balance import DoseBalance, TargetBalance
 from equipoise.errors import listing
 from equipoise.numerics.arrays import Array
 
 MAX_SMD = 0.1
+MAX_CORRELATION = 0.1
+MAX_R_SQUARED = 0.25
 MAX_VARIANCE_RATIO = 2.0
 MAX_KS = 0.1
 MIN_ESS = 30
@@ -20,6 +23,7 @@ MAX_WEIGHT_SHARE = 0.05
 
 _RICHER_MODEL = "Add squares, splines or interactions of these to the formula"
 _THIN_OVERLAP = 'Look at overlap(). estimand="ATO" or trim() would target people whom the data can compare.'
+_THIN_DOSES = "Look at overlap() for the doses that rest on few rows, and consider a narrower range of doses."
 
 
 @dataclass(frozen=True)
@@ -55,19 +59,7 @@ class Verdict:
 
 def balance_findings(balance: ArmBalance, statistics: Sequence[str]) -> Iterator[Finding]:
     names = balance.names
-    smd, _ = balance.worst("smd")
-    if culprits := beyond(names, smd, np.abs(smd), MAX_SMD):
-        yield Finding(
-            "fail",
-            "smd",
-            f"The standardised difference is above {MAX_SMD} for {culprits}.",
-            f'{_RICHER_MODEL}, or use estimand="ATO", which a logistic model balances exactly.',
-        )
-    else:
-        distance = np.abs(balance.from_target("smd")).max(axis=0)
-        if culprits := beyond(names, distance, distance, MAX_SMD):
-            problem = f"The arms agree, but one is more than {MAX_SMD} SD from the target population for {culprits}."
-            yield Finding("caution", "target", problem, "The effect may describe other people than you intend.")
+    yield from _mean_findings(balance)
     if "variance_ratio" in statistics:
         ratios, _ = balance.worst("variance_ratio")
         distance, limit = imbalance("variance_ratio", ratios), np.log(MAX_VARIANCE_RATIO)
@@ -84,16 +76,52 @@ def balance_findings(balance: ArmBalance, statistics: Sequence[str]) -> Iterator
             yield Finding("caution", "ks", f"The KS distance is above {MAX_KS} for {culprits}.", f"{_RICHER_MODEL}.")
 
 
-def weight_findings(summary: WeightSummary, group: str) -> Iterator[Finding]:
+def _mean_findings(balance: ArmBalance) -> Iterator[Finding]:
+    if isinstance(balance, DoseBalance):
+        check, statistic, limit = "correlation", "correlation", MAX_CORRELATION
+        measure, drift = f"The correlation with {balance.arms.name}", "The weighted sample is"
+        advice = f'{_RICHER_MODEL}, or use method="entropy", which removes these correlations exactly.'
+    elif isinstance(balance, TargetBalance):
+        check, statistic, limit = "censoring", "smd", MAX_SMD
+        measure, drift = "The standardised difference between those who stayed and everyone", "Those who stayed are"
+        advice = f"{_RICHER_MODEL} in censoring=."
+    else:
+        check, statistic, limit = "smd", "smd", MAX_SMD
+        measure, drift = "The standardised difference", "The arms agree, but one is"
+        advice = (
+            f'{_RICHER_MODEL}, or use method="entropy" or a logistic model\'s estimand="ATO": both balance exactly.'
+        )
+    values, _ = balance.worst(statistic)
+    if culprits := beyond(balance.names, values, np.abs(values), limit):
+        yield Finding("fail", check, f"{measure} is above {limit} for {culprits}.", advice)
+        return
+    distance = np.abs(balance.from_target("smd")).max(axis=0)
+    if culprits := beyond(balance.names, distance, distance, MAX_SMD):
+        problem = f"{drift} more than {MAX_SMD} SD from the target population for {culprits}."
+        yield Finding("caution", "target", problem, "The effect may describe other people than you intend.")
+
+
+def density_findings(name: str, r_squared: float) -> Iterator[Finding]:
+    """For density-ratio weights, given the share of the numerator's variance that the denominator's model explains."""
+    if r_squared >= MAX_R_SQUARED:
+        yield Finding(
+            "caution",
+            "r_squared",
+            f"The model for {name} has an R² of {r_squared:.2f}. From {MAX_R_SQUARED} up, normal density-ratio weights "
+            "have infinite variance, so estimates are unstable and intervals too narrow.",
+            'Use method="entropy".',
+        )
+
+
+def weight_findings(summary: WeightSummary, group: str, *, dose: bool = False) -> Iterator[Finding]:
     if summary.total == 0:
         yield Finding("fail", "ess", f"No row with {group} has any weight.", "The arms have nobody in common.")
         return
     if summary.ess < max(MIN_ESS, MIN_ESS_SHARE * summary.n):
         problem = f"The {summary.n:,} rows with {group} have an effective sample size of {summary.ess:,.1f}."
         few_rows = summary.ess >= MIN_ESS_SHARE * summary.n and summary.n < 2 * MIN_ESS
-        yield Finding(
-            "caution", "ess", problem, "Intervals from so few may be too narrow." if few_rows else _THIN_OVERLAP
-        )
+        thin = _THIN_DOSES if dose else _THIN_OVERLAP
+        yield Finding("caution", "ess", problem, "Intervals from so few may be too narrow." if few_rows else thin)
     if summary.largest_share > max(MAX_WEIGHT_SHARE, 3 / summary.n):
         problem = f"One row carries {summary.largest_share:.1%} of the weight of {group}."
         yield Finding("caution", "largest_weight", problem, "See whether truncate() changes the answer.")

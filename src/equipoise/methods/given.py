@@ -85,7 +85,7 @@ class Weights(Method):
     column: str
 
     name = "weights"
-    support = Support(binary=ESTIMANDS, categorical=ALL_FOR_ARMS)
+    support = Support(binary=ESTIMANDS, categorical=ALL_FOR_ARMS, continuous=("ATE",))
 
     def columns(self) -> tuple[str, ...]:
         return (self.column,)

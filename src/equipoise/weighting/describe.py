@@ -12,49 +12,63 @@ from equipoise.report.summary import Facts, Grid, Summary, fixed, number
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.balance import Balance, check_balance, verdict_part
 from equipoise.weighting.overlap import Overlap
+from equipoise.weighting.recipe import CENSORING
 
 _CHECKED = ("smd", "variance_ratio")
 
 
 def judge(analysis: PointAnalysis) -> Verdict:
-    return _combine(check_balance(analysis, _CHECKED), Overlap(analysis))
+    return _combine(_balances(analysis), Overlap(analysis))
 
 
-def _combine(balance: Balance, overlap: Overlap) -> Verdict:
-    return Verdict(overlap.verdict.findings + balance.verdict.findings)
+def _balances(analysis: PointAnalysis) -> dict[str, Balance]:
+    balances = {"Balance": check_balance(analysis, _CHECKED)}
+    if analysis.recipe.lost is not None:
+        balances["Follow-up"] = check_balance(analysis, of=CENSORING)
+    return balances
+
+
+def _combine(balances: dict[str, Balance], overlap: Overlap) -> Verdict:
+    return Verdict(tuple(finding for check in (overlap, *balances.values()) for finding in check.verdict.findings))
 
 
 def describe_weighting(analysis: PointAnalysis) -> Summary:
-    balance, overlap = check_balance(analysis, _CHECKED), Overlap(analysis)
+    balances, overlap = _balances(analysis), Overlap(analysis)
     arms: dict[str, list[Any]] = {
-        "Arm": overlap.groups,
+        overlap.heading: overlap.groups,
         "Rows": [arm.n for arm in overlap.by_arm],
         "ESS": [fixed(arm.ess, 1) for arm in overlap.by_arm],
         "Largest weight": [number(arm.largest_share * arm.total, 2) for arm in overlap.by_arm],
         "Its share": [f"{arm.largest_share:.1%}" for arm in overlap.by_arm],
     }
-    checks = [("Balance", _worst_imbalance(balance))]
+    checks = [(label, balance.worst) for label, balance in balances.items()]
     if (support := overlap.describe_support()) is not None:
         checks.append(("Support", support))
+    if overlap.r_squared is not None:
+        checks.append(("Dose model", f"R² = {fixed(overlap.r_squared)}"))
     return Summary(
         f"Weights for {analysis.sample.treatment.name}",
-        [Facts(list(design_facts(analysis))), Grid(arms), Facts(checks), verdict_part(_combine(balance, overlap))],
+        [Facts(list(design_facts(analysis))), Grid(arms), Facts(checks), verdict_part(_combine(balances, overlap))],
     )
 
 
 def design_facts(analysis: PointAnalysis) -> Iterator[tuple[str, str]]:
     """What was done, including everything that changed a row or a weight."""
     recipe, sample, options = analysis.recipe, analysis.sample, analysis.options
-    if isinstance(arms := sample.treatment, Arms):
-        others = [arms.describe(arm) for arm in range(len(arms)) if arm != arms.reference]
-        yield "Compares", f"{listing(others)} with {arms.describe(arms.reference)}"
+    treatment = sample.treatment
+    if isinstance(treatment, Arms):
+        others = [treatment.describe(arm) for arm in range(len(treatment)) if arm != treatment.reference]
+        yield "Compares", f"{listing(others)} with {treatment.describe(treatment.reference)}"
+    else:
+        doses = treatment.values[analysis.kept]
+        yield "Compares", f"doses of {treatment.name} from {doses.min():,.4g} to {doses.max():,.4g}"
     yield "Target", f"{recipe.estimand.name}: {analysis.population}"
     within = "" if options.by is None else f", fitted within each level of {options.by}"
     yield "Method", recipe.method.describe(sample.treatment) + within
     yield "Covariates", listing(sample.design.formula.variables, limit=12) or "none"
     if "numerator" in recipe.factors:
-        given = options.stabilize
-        numerator = f"P({sample.treatment.name} | {given})" if isinstance(given, str) else f"P(treated) = {given}"
+        given, symbol = options.stabilize, "P" if isinstance(treatment, Arms) else "f"
+        numerator = f"{symbol}({treatment.name} | {given})" if isinstance(given, str) else f"P(treated) = {given}"
         yield "Stabilised", "by each arm's share of the sample" if given is True else f"by {numerator}"
     if recipe.lost is not None:
         yield "Lost", f"{count(int((recipe.lost & analysis.kept).sum()))}, modelled by {options.censoring}"
@@ -79,14 +93,3 @@ def _changes(analysis: PointAnalysis) -> Iterator[tuple[str, str]]:
     for truncation, stage in zip(analysis.recipe.truncations, fitted.capped, strict=True):
         n_capped = int((stage.capped & analysis.kept).sum())
         yield "Truncated", f"{count(n_capped, 'weight')} {truncation.describe()}, which trades balance for stability"
-
-
-def _worst_imbalance(balance: Balance) -> str:
-    columns = balance.columns
-    if not columns["covariate"]:
-        return "no covariates to check"
-    before, after = (np.abs(columns[name]) for name in ("smd_before", "smd"))
-    return (
-        f"the largest standardised difference is {fixed(after.max())} ({columns['covariate'][after.argmax()]}); "
-        f"before weighting it was {fixed(before.max())} ({columns['covariate'][before.argmax()]})"
-    )

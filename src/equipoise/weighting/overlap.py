@@ -8,11 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from equipoise.data.tables import Frame
-from equipoise.data.treatment import Arms
-from equipoise.diagnostics.overlap import QUANTILES, TIE, WeightSummary, common_support, summarise_weights, within
-from equipoise.diagnostics.verdict import Finding, Verdict, weight_findings
-from equipoise.errors import count
+from equipoise.data.treatment import Arms, Dose
+from equipoise.diagnostics.overlap import QUANTILES, WeightSummary, common_support, summarise_weights, within
+from equipoise.diagnostics.verdict import Finding, Verdict, density_findings, weight_findings
+from equipoise.errors import OptionError, count
+from equipoise.methods.density import DensityRatio
 from equipoise.numerics.arrays import Array, Mask, read_only
+from equipoise.numerics.ranks import TIE, quantile_groups
 from equipoise.report.summary import Facts, Grid, Part, Printable, Summary, fixed, number
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.balance import verdict_part
@@ -57,6 +59,40 @@ class Overlap(Printable):
     def ess(self) -> dict[Any, float]:
         """Kish's effective sample size by arm. It describes the weights, not the precision of an estimate."""
         return {summary.label: summary.ess for summary in self.by_arm}
+
+    @cached_property
+    def r_squared(self) -> float | None:
+        """For density-ratio weights, the share of the dose's variance that its model explains beyond the numerator's.
+
+        With `by`, the largest in any subgroup. None for other weights.
+        """
+        fit, numerator = self.analysis.fit, self.analysis.fitted.last.factors.get("numerator")
+        ratios = [part.weights for part in fit.parts or (fit,) if isinstance(part.weights, DensityRatio)]
+        if ratios and not fit.parts and isinstance(numerator, DensityRatio):
+            ratios = [DensityRatio(numerator.numerator, ratios[0].denominator)]
+        return max((1 - (ratio.denominator.sd / ratio.numerator.sd).item() ** 2 for ratio in ratios), default=None)
+
+    @property
+    def by_dose(self) -> Frame:
+        """For a dose, one row a fifth of its distribution: `lower`, `upper`, `n`, `ess` and `share` of the weight."""
+        return self.analysis.sample.table.frame(self.dose_columns)
+
+    @cached_property
+    def dose_columns(self) -> dict[str, Any]:
+        """`by_dose` as a plain mapping from each column's name to its values."""
+        dose, weights = self.analysis.sample.treatment, self.analysis.weights
+        if not isinstance(dose, Dose):
+            raise OptionError(f"{dose.name!r} has arms, not doses.", "Read the .table of arms.")
+        fifths = quantile_groups(dose.values, weights.case_weights)
+        groups = [rows for fifth in range(5) if (rows := (fifths == fifth) & self.analysis.kept).any()]
+        summaries = [summarise_weights(None, weights.values, rows) for rows in groups]
+        return {
+            "lower": [float(dose.values[rows].min()) for rows in groups],
+            "upper": [float(dose.values[rows].max()) for rows in groups],
+            "n": [summary.n for summary in summaries],
+            "ess": [summary.ess for summary in summaries],
+            "share": [summary.total / self.by_arm[0].total for summary in summaries],
+        }
 
     @property
     def table(self) -> Frame:
@@ -103,6 +139,15 @@ class Overlap(Printable):
         return [summarise_weights(label, weights, rows) for label, rows in zip(labels, self._rows, strict=True)]
 
     @property
+    def heading(self) -> str:
+        """Of a column of `groups`."""
+        return "Dose" if self._is_dose else "Arm"
+
+    @property
+    def _is_dose(self) -> bool:
+        return isinstance(self.analysis.sample.treatment, Dose)
+
+    @property
     def groups(self) -> list[str]:
         """Each arm in words."""
         treatment = self.analysis.sample.treatment
@@ -121,7 +166,9 @@ class Overlap(Printable):
             advice = "These data cannot compare them. Check whether a covariate gives the treatment away."
             yield Finding("fail", "common_support", "The arms have no scores in common.", advice)
         for summary, group in zip(self.by_arm, self.groups, strict=True):
-            yield from weight_findings(summary, group)
+            yield from weight_findings(summary, group, dose=self._is_dose)
+        if self.r_squared is not None and not self.analysis.recipe.truncations:  # Capped weights have a variance.
+            yield from density_findings(self.analysis.sample.treatment.name, self.r_squared)
 
     @cached_property
     def _rows(self) -> Mask:
@@ -146,11 +193,24 @@ class Overlap(Printable):
 
     def summary(self) -> Summary:
         columns = self.columns
-        shown = {"Arm": self.groups, "Rows": columns["n"], "ESS": [fixed(ess, 1) for ess in columns["ess"]]}
+        shown = {self.heading: self.groups, "Rows": columns["n"], "ESS": [fixed(ess, 1) for ess in columns["ess"]]}
         for name, heading in {"min": "Least", "median": "Median", "q99": "99%", "max": "Largest"}.items():
             shown[heading] = [number(value, 3) for value in columns[name]]
         shown["Its share"] = [f"{share:.1%}" for share in columns["largest_share"]]
         shown["Total / target"] = [fixed(total) for total in columns["total_over_target"]]
         support = self.describe_support()
         parts: list[Part] = [] if support is None else [Facts([("Common support", support)])]
-        return Summary("Overlap and weights", [*parts, Grid(shown), verdict_part(self.verdict)])
+        parts += [Grid(shown), self._dose_grid()] if self._is_dose else [Grid(shown)]
+        return Summary("Overlap and weights", [*parts, verdict_part(self.verdict)])
+
+    def _dose_grid(self) -> Grid:
+        columns = self.dose_columns
+        ranges = zip(columns["lower"], columns["upper"], strict=True)
+        return Grid(
+            {
+                "Doses": [f"{lower:,.4g} to {upper:,.4g}" for lower, upper in ranges],
+                "Rows": columns["n"],
+                "ESS": [fixed(ess, 1) for ess in columns["ess"]],
+                "Share of the weight": [f"{share:.1%}" for share in columns["share"]],
+            }
+        )

@@ -6,9 +6,9 @@ import numpy as np
 
 from equipoise.data.columns import as_factor
 from equipoise.data.treatment import Arms
-from equipoise.diagnostics.overlap import TIE
+from equipoise.methods.density import DensityRatio
 from equipoise.numerics.arrays import Array, ratio
-from equipoise.numerics.moments import weighted_quantiles
+from equipoise.numerics.ranks import quantile_groups
 from equipoise.weighting.analysis import PointAnalysis
 
 
@@ -17,12 +17,6 @@ def scores_by_row(analysis: PointAnalysis) -> Array | None:
         return None
     probabilities = analysis.fit.scores.probabilities
     return np.where(analysis.kept, probabilities[1] if len(probabilities) == 2 else probabilities, np.nan).T
-
-
-def score_groups(scores: Array, case_weights: Array, n_groups: int = 5) -> Array:
-    """Each row's quintile, from 1. Equal scores share one, so some may be empty."""
-    cuts = weighted_quantiles(scores, case_weights, np.arange(1, n_groups) / n_groups)
-    return np.asarray(1 + (scores[..., None, :] > cuts[..., None] * (1 + TIE)).sum(axis=-2))
 
 
 def row_columns(analysis: PointAnalysis) -> dict[str, Any]:
@@ -34,9 +28,14 @@ def row_columns(analysis: PointAnalysis) -> dict[str, Any]:
     if (scores := scores_by_row(analysis)) is not None:
         if scores.ndim == 1:
             columns["score"] = scores
-            columns["quintile"] = np.where(kept, score_groups(scores, fitted.last.case_weights), 0)
+            columns["quintile"] = np.where(kept, 1 + quantile_groups(scores, fitted.last.case_weights), 0)
         else:
             columns |= {f"score[{label}]": own for label, own in zip(sample.arms.labels, scores.T, strict=True)}
+    parts = analysis.fit.parts or (analysis.fit,)
+    if densities := [part.weights.denominator for part in parts if isinstance(part.weights, DensityRatio)]:
+        rows = [density.case_weights > 0 for density in densities]
+        columns["predicted_dose"] = np.select(rows, [density.mean for density in densities], np.nan)
+        columns["density"] = np.select(rows, [density.values for density in densities], np.nan)
 
     factors = {"treatment": analysis.fit.weights.values}
     factors |= {name: factor.values for name, factor in fitted.last.factors.items()}
