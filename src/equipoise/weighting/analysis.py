@@ -106,7 +106,7 @@ class PointAnalysis:
                 f"In {count(int(rows.sum()))} of the target population there is no chance of "
                 f"{listing(ruled_out, conjunction='or')}{f', because of {cause}' if cause else ''}.",
                 'Leave them out with trim(rule="separation"), use estimand="ATO", or, if chance alone emptied a small '
-                "group, fit with Firth's correction.",
+                "group, fit with Firth's correction, method=eq.GLM(firth=True).",
             )
         censoring = self.fitted.last.censoring
         if censoring is not None and (rows := self._in_target(censoring.scores.probabilities[:1])) is not None:

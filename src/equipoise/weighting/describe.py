@@ -29,7 +29,7 @@ def _balances(analysis: PointAnalysis) -> dict[str, Balance]:
 
 
 def _combine(balances: dict[str, Balance], overlap: Overlap) -> Verdict:
-    return Verdict(tuple(finding for check in (overlap, *balances.values()) for finding in check.verdict.findings))
+    return Verdict(sum((balance.verdict.findings for balance in balances.values()), overlap.verdict.findings))
 
 
 def describe_weighting(analysis: PointAnalysis) -> Summary:
