@@ -27,7 +27,7 @@ class Trim:
         if (self.scores is None) == (self.rule is None):
             raise OptionError("trim() takes one of scores= and rule=.", "For example, scores=(0.1, 0.9).")
         if self.scores is not None:
-            object.__setattr__(self, "scores", _fractions("scores", self.scores))
+            object.__setattr__(self, "scores", fractions("scores", self.scores))
         else:
             check_choice("rule", self.rule, RULES)
         if self.quantile is not None and self.rule != "sturmer":
@@ -88,7 +88,7 @@ class Truncation:
         if (self.cap is None) == (self.quantiles is None):
             raise OptionError("truncate() takes one of cap= and quantiles=.", "For example, quantiles=(0.01, 0.99).")
         if self.quantiles is not None:
-            object.__setattr__(self, "quantiles", _fractions("quantiles", self.quantiles))
+            object.__setattr__(self, "quantiles", fractions("quantiles", self.quantiles))
         elif not (isinstance(self.cap, Real) and self.cap > 0):
             raise OptionError(f"cap={self.cap!r} is not a positive number.", "Give the largest weight to allow.")
 
@@ -104,7 +104,7 @@ class Truncation:
         return f"held between their {100 * self.quantiles[0]:g}% and {100 * self.quantiles[1]:g}% quantiles"
 
 
-def _fractions(option: str, pair: Any) -> tuple[float, float]:
+def fractions(option: str, pair: Any) -> tuple[float, float]:
     try:
         lower, upper = map(float, pair)
     except (TypeError, ValueError):
