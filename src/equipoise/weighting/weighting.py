@@ -153,6 +153,7 @@ class Weighting(Printable):
         self,
         stats: str | Sequence[str] = ("smd",),
         *,
+        of: str = "treatment",
         convention: str = "equipoise",
         covariates: str | Sequence[str] | None = None,
         squares: bool = False,
@@ -161,7 +162,8 @@ class Weighting(Printable):
         """Compare the arms with each other and with the target population, before and after weighting.
 
         Args:
-            stats: Any of `"smd"`, `"variance_ratio"` and `"ks"`.
+            stats: Any of `"smd"`, `"variance_ratio"` and `"ks"`. For a dose, `"correlation"` replaces the first.
+            of: `"censoring"` compares those who stayed with everyone, on the terms of the censoring model.
             convention: `"cobalt"` reproduces that package's standardisation.
             covariates: More to check than the model has: column names, or the right-hand side of a formula.
             squares: Also check the square of each numeric covariate.
@@ -170,6 +172,7 @@ class Weighting(Printable):
         return check_balance(
             self.analysis,
             stats,
+            of=of,
             convention=convention,
             covariates=covariates,
             squares=squares,
