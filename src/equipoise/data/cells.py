@@ -2,13 +2,13 @@
 
 import re
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import polars as pl
 
 from equipoise.data.columns import Column
 from equipoise.data.tables import PolarsTable, read_series
 from equipoise.errors import DataError
+from equipoise.lazy import cached_property
 
 # "None" is not here: it is too often the name of a level.
 MISSING = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")

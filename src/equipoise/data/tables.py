@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -15,6 +14,7 @@ import numpy as np
 
 from equipoise.data.columns import Column, Factor, as_factor, tidy_labels
 from equipoise.errors import DataError, listing, suggestion
+from equipoise.lazy import cached_property
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,13 +1,13 @@
 """Treatment coding: which rows are in which arm, or what dose they had."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from equipoise.data.columns import Column, Factor, as_factor, refuse_disguised_numbers, truth
 from equipoise.errors import DataError, OptionError, check_choice, listing, suggestion
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes, Mask, indicators
 
 MAX_ARMS = 50

@@ -7,11 +7,12 @@ returns the second part, passing sensitivities on to its own inputs as it does. 
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Protocol
 
 import numpy as np
 
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, constant, multiply, ratio
 
 

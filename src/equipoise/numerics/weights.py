@@ -1,8 +1,8 @@
 """The meeting point of methods and estimators: fitted weights, and an estimate's dependence on them."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, multiply
 from equipoise.numerics.stages import Product, Reciprocal, Stage, add
 

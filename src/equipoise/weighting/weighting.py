@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from equipoise.data.tables import Frame, Table, open_table
 from equipoise.diagnostics.coefficients import coefficient_table
 from equipoise.diagnostics.verdict import Verdict
 from equipoise.errors import OptionError
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, read_only
 from equipoise.report.summary import Printable, Summary
 from equipoise.weighting.analysis import PointAnalysis
