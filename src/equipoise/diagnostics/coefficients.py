@@ -27,20 +27,25 @@ def coefficient_table(models: Sequence[NamedModel], clusters: Clusters | None) -
 
 
 def _one_model(named: NamedModel, clusters: Clusters | None) -> dict[str, Array]:
-    model, names = named.model, named.design.model_names
-    unshift = np.kron(np.eye(len(named.labels)), named.design.unshift)
-    estimate = np.where(model.free, unshift @ model.solution.coefficients, np.nan)
-    table = {"model": np.repeat(named.labels, len(names)), "term": np.tile(names, len(named.labels))}
-    table["estimate"] = estimate
+    model, objective, names = named.model, named.model.objective, np.array(named.design.model_names)
+    # Indices may share a coefficient, as an ordinal model's do their slopes. Each is shown once.
+    layout = objective.by_index(np.arange(len(model.free)))
+    _, shown, sharers = np.unique(layout, return_index=True, return_counts=True)
+    index, column = np.divmod(shown, len(names))
+    in_own_units = np.eye(len(layout))[index, :, None] * named.design.unshift[column, None, :]
+    unshift = objective.gather(in_own_units)
+    estimate = np.where(model.free | (column == 0), unshift @ model.solution.coefficients, np.nan)
+    labels = np.where(sharers > 1, "every threshold", np.array(named.labels)[index])
+    table = {"model": labels, "term": names[column], "estimate": estimate}
     if named.odds:
         with np.errstate(over="ignore"):
             table["odds_ratio"] = np.exp(estimate)
     if not named.likelihood:
         return table
-    weights = model.objective.case_weights
+    weights = objective.case_weights
     if clusters is None and ((weights == 0) | (weights == weights.max())).all():
         variance = unshift @ model.inverse_hessian @ unshift.T / np.count_nonzero(weights)
     else:  # The inverse information holds only for a simple random sample.
-        variance = covariance(model.pull_back_coefficients(model.objective.by_index(unshift)), clusters)
+        variance = covariance(model.pull_back_coefficients(in_own_units), clusters)
     se = np.where(model.free, np.sqrt(variance.diagonal()), np.nan)
     return table | wald_intervals(estimate, se, degrees_of_freedom(clusters), 0.95).columns()

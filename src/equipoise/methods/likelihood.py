@@ -10,7 +10,7 @@ from equipoise.errors import FitError
 from equipoise.methods.scores import IndexScores, NamedModel
 from equipoise.numerics.arrays import Array, Mask
 from equipoise.numerics.index_model import IndexModel, MeanLoss, fit_index_model
-from equipoise.numerics.links import Link, Probit
+from equipoise.numerics.links import Link
 from equipoise.numerics.separation import find_separation
 
 
@@ -30,7 +30,7 @@ def fit_likelihood(
             model = fit_index_model(objective, start)
         else:  # Complete separation: every score is 0 or 1, and nothing is left to fit.
             model = IndexModel.without_coefficients(replace(objective, case_weights=case_weights))
-        named = NamedModel(model, design, labels, not isinstance(link, Probit), not separating, separating)
+        named = NamedModel(model, design, labels, link.odds, not separating, separating)
         return IndexScores(named, link, possible)
 
     anything = np.broadcast_to(True, arms.member.shape[-2:])

@@ -12,7 +12,7 @@ from equipoise.methods.estimands import Estimand
 from equipoise.methods.likelihood import fit_likelihood
 from equipoise.numerics.arrays import Array, Mask
 from equipoise.numerics.hull import nearest_mean
-from equipoise.numerics.links import Logit, Multinomial
+from equipoise.numerics.links import logistic_link
 from equipoise.numerics.moments import column_moments
 
 _NAMED = 5
@@ -68,7 +68,7 @@ def out_of_reach(
 def arms_apart(conditions: Conditions, arms: Arms, case_weights: Array) -> FitError:
     """The error for arms that no scores could bring to equal means, which separation is the usual cause of."""
     design = conditions.design
-    link = Logit() if len(arms) == 2 else Multinomial()
+    link = logistic_link(len(arms))
     terms = {design.columns[j].term for j in fit_likelihood(design, arms, link, case_weights).named.separating if j}
     hint = f"Allow a {'larger ' * bool(conditions.tolerance)}tolerance, merge rare levels or leave terms out, "
     hint += f"or use {_OVERLAP}."

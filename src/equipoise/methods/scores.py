@@ -28,8 +28,8 @@ class NamedModel:
     @property
     def redundant(self) -> list[str]:
         """The columns that were left out because others determine them."""
-        free = self.model.free.reshape(-1, self.design.n_model)
-        return [name for j, name in enumerate(self.design.model_names) if not free[:, j].all()]
+        free = self.model.objective.by_index(self.model.free)
+        return [name for j, name in enumerate(self.design.model_names) if j and not free[..., j].all()]
 
 
 class Scores(Protocol):

@@ -57,20 +57,29 @@ class MeanLoss:
         ridge = None if self.ridge is None else self.ridge * coefficients
         return add((ridge, None if self.lasso is None else self.lasso * np.sign(coefficients)))
 
+    @property
+    def origin(self) -> Array:
+        """Where a search begins by default. All rows have the same indices there."""
+        return np.zeros(self.n_indices * self.matrix.shape[-2])
+
     def by_index(self, coefficients: Array) -> Array:
         """(..., k × columns) as (..., k, columns)."""
         return coefficients.reshape(*coefficients.shape[:-1], self.n_indices, -1)
+
+    def gather(self, derivatives: Array) -> Array:
+        """A derivative in each entry of `by_index`, as one in each coefficient."""
+        return derivatives.reshape(*derivatives.shape[:-2], -1)
 
     def value_and_gradient(self, coefficients: Array) -> tuple[Array, Array]:
         loss, beta = self.loss, self.by_index(coefficients)
 
         def sums(block: Array, case_weights: Array, *responses: Array) -> tuple[Array, Array]:
             value, slope = loss.value_and_slope(linear_index(beta, block), *responses)
-            value, slope = _weigh(value, case_weights), _weigh(slope, case_weights)
+            value, slope = weigh(value, case_weights), weigh(slope, case_weights)
             return value.sum(axis=(-2, -1)), cross(slope, block)
 
         value, gradient = self.matrix.sum(sums, self.case_weights, *self.responses)
-        value, gradient = value / self.total_weight, _flatten(gradient) / self.total_weight[..., None]
+        value, gradient = value / self.total_weight, self.gather(gradient) / self.total_weight[..., None]
         if self.ridge is None:
             return value, gradient
         return value + 0.5 * np.vecdot(self.ridge * coefficients, coefficients), gradient + self.ridge * coefficients
@@ -81,8 +90,8 @@ class MeanLoss:
         def sums(block: Array, case_weights: Array, *responses: Array) -> tuple[Array]:
             curvature = loss.curvature(linear_index(beta, block), *responses)
             if k == 1:
-                return (gram(_weigh(curvature, case_weights)[..., 0, :], block),)
-            rows = [_weigh(curvature[..., i, :, :], case_weights) for i in range(k)]
+                return (gram(weigh(curvature, case_weights)[..., 0, :], block),)
+            rows = [weigh(curvature[..., i, :, :], case_weights) for i in range(k)]
             lower = [[gram(rows[i][..., j, :], block) for j in range(i + 1)] for i in range(k)]
             return (np.block([[lower[max(i, j)][min(i, j)] for j in range(k)] for i in range(k)]),)
 
@@ -144,17 +153,18 @@ class IndexModel:
         −cᵢ (∂θ/∂β) H⁻¹ ∇lossᵢ / Σc, where each row that is counted in Σc also carries the penalty.
         """
         objective, loss, beta = self.objective, self.objective.loss, self.coefficients
-        solved = (self.inverse_hessian @ _flatten(sensitivity)[..., None])[..., 0]
-        direction = objective.by_index(solved / -objective.total_weight[..., None])
+        solved = (self.inverse_hessian @ objective.gather(sensitivity)[..., None])[..., 0]
+        solved = solved / -objective.total_weight[..., None]
+        direction = objective.by_index(solved)
 
         def terms(block: Array, case_weights: Array, *responses: Array) -> Array:
             _, slope = loss.value_and_slope(linear_index(beta, block), *responses)
-            return np.asarray((linear_index(direction, block) * _weigh(slope, case_weights)).sum(axis=-2))
+            return np.asarray((linear_index(direction, block) * weigh(slope, case_weights)).sum(axis=-2))
 
         influence = objective.matrix.map(terms, objective.case_weights, *objective.responses)
         if (penalty := objective.penalty_slope(self.solution.coefficients)) is None:
             return influence
-        return np.asarray(influence + np.vecdot(_flatten(direction), penalty)[..., None] * objective.counted_weights)
+        return np.asarray(influence + np.vecdot(solved, penalty)[..., None] * objective.counted_weights)
 
 
 @serial_blas
@@ -163,10 +173,10 @@ def fit_index_model(objective: MeanLoss, start: IndexModel | None = None, origin
 
     `start` is a converged fit of the same model with other case weights, such as the one that a bootstrap replicate
     varies. Its coefficients, Hessian and choice of columns are reused. Without one, the search begins at `origin`,
-    which is 0 by default and must give all rows the same indices.
+    if that is given in place of the objective's own.
     """
     if origin is None:
-        origin = np.zeros(objective.n_indices * objective.matrix.shape[-2])
+        origin = objective.origin
     if start is None:
         start = _pilot(objective, origin)
     if start is None:
@@ -212,13 +222,9 @@ def _pilot(objective: MeanLoss, origin: Array) -> IndexModel | None:
     return pilot if (_free_columns(objective, objective.hessian(origin)) == pilot.free).all() else None
 
 
-def _weigh(values: Array, case_weights: Array) -> Array:
+def weigh(values: Array, case_weights: Array) -> Array:
     """(..., k, rows) values times their case weights. A row of weight 0 gives 0 even if its value overflowed."""
     weighted = multiply(values, case_weights if case_weights.ndim == 1 else case_weights[..., None, :])
     if weighted is not values and not np.isfinite(weighted.sum()):
         return np.where(case_weights[..., None, :] == 0, 0.0, weighted)
     return weighted
-
-
-def _flatten(by_index: Array) -> Array:
-    return by_index.reshape(*by_index.shape[:-2], -1)

@@ -16,6 +16,14 @@ from equipoise.numerics.arrays import Array, Mask
 class Link(ABC):
     """A model of P(arm | η). Its loss is −log P(own arm)."""
 
+    @property
+    def odds(self) -> bool:
+        """Whether its coefficients are log odds ratios."""
+        return False
+
+    def n_indices(self, n_arms: int) -> int:
+        return n_arms - 1
+
     @abstractmethod
     def value_and_slope(self, index: Array, /, *responses: Mask) -> tuple[Array, Array]: ...
 
@@ -34,6 +42,10 @@ class Link(ABC):
 @dataclass(frozen=True)
 class Logit(Link):
     """P(arm 1) = 1 / (1 + e^−η)."""
+
+    @property
+    def odds(self) -> bool:
+        return True
 
     def value_and_slope(self, index: Array, /, *responses: Mask) -> tuple[Array, Array]:
         treated = responses[0][..., -1:, :]
@@ -78,27 +90,73 @@ class Probit(Link):
 
 
 @dataclass(frozen=True)
+class ComplementaryLogLog(Link):
+    """P(arm 1) = 1 − exp(−e^η)."""
+
+    def value_and_slope(self, index: Array, /, *responses: Mask) -> tuple[Array, Array]:
+        treated, (hazard, rise) = responses[0][..., -1:, :], _hazard(index)
+        return np.where(treated, -np.log(-np.expm1(-hazard)), hazard), np.where(treated, -rise, hazard)
+
+    def curvature(self, index: Array, /, *responses: Mask) -> Array:
+        hazard, rise = _hazard(index)
+        return np.where(responses[0][..., -1:, :], np.maximum(rise * (rise + hazard - 1), 0.0), hazard)
+
+    def probabilities(self, index: Array, possible: Mask) -> Array:
+        hazard, _ = _hazard(index)
+        return np.concatenate([np.exp(-hazard), -np.expm1(-hazard)], axis=-2)
+
+    def chain(self, index: Array, probabilities: Array, elasticity: Array) -> Array:
+        hazard, rise = _hazard(index)
+        return np.asarray(elasticity[..., 1:, :] * rise - elasticity[..., :1, :] * hazard)
+
+
+@dataclass(frozen=True)
 class Multinomial(Link):
-    """P(arm k) ∝ e^ηₖ, with the first arm's index fixed at 0."""
+    """P(arm k) ∝ e^ηₖ, with the first arm's index fixed at 0.
+
+    With `pinned` at 0 in place of 1, every arm has an index, so that a penalty treats them all alike.
+    """
+
+    pinned: int = 1
+
+    @property
+    def odds(self) -> bool:
+        return bool(self.pinned)
+
+    def n_indices(self, n_arms: int) -> int:
+        return n_arms - self.pinned
 
     def value_and_slope(self, index: Array, /, *responses: Mask) -> tuple[Array, Array]:
         member, possible = responses
-        shifted = _shifted_indices(index, possible)
+        shifted = self._shifted(index, possible)
         odds = np.exp(shifted)
         total = odds.sum(axis=-2, keepdims=True)
         own = np.where(member, shifted, 0.0).sum(axis=-2, keepdims=True)
-        return np.log(total) - own, odds[..., 1:, :] / total - member[..., 1:, :]
+        return np.log(total) - own, odds[..., self.pinned :, :] / total - member[..., self.pinned :, :]
 
     def curvature(self, index: Array, /, *responses: Mask) -> Array:
-        p = self.probabilities(index, responses[1])[..., 1:, :]
-        return np.asarray(p[..., :, None, :] * (np.eye(p.shape[-2])[:, :, None] - p[..., None, :, :]))
+        p = self.probabilities(index, responses[1])[..., self.pinned :, :]
+        curvature = p[..., :, None, :] * (np.eye(p.shape[-2])[:, :, None] - p[..., None, :, :])
+        return np.asarray(curvature[..., 0, :, :] if p.shape[-2] == 1 else curvature)
 
     def probabilities(self, index: Array, possible: Mask) -> Array:
-        odds = np.exp(_shifted_indices(index, possible))
+        odds = np.exp(self._shifted(index, possible))
         return np.asarray(odds / odds.sum(axis=-2, keepdims=True))
 
     def chain(self, index: Array, probabilities: Array, elasticity: Array) -> Array:
-        return np.asarray(elasticity[..., 1:, :] - probabilities[..., 1:, :] * elasticity.sum(axis=-2, keepdims=True))
+        slopes = elasticity - probabilities * elasticity.sum(axis=-2, keepdims=True)
+        return np.asarray(slopes[..., self.pinned :, :])
+
+    def _shifted(self, index: Array, possible: Mask) -> Array:
+        """Every arm's index less the row's largest, and −∞ for an impossible arm."""
+        indices = np.concatenate([np.zeros_like(index[..., : self.pinned, :]), index], axis=-2)
+        if not possible.all():
+            indices = np.where(possible, indices, -np.inf)
+        return np.asarray(indices - indices.max(axis=-2, keepdims=True))
+
+
+def logistic_link(n_arms: int) -> Link:
+    return Logit() if n_arms == 2 else Multinomial()
 
 
 _SIGNS = np.array([[-1.0], [1.0]])
@@ -117,9 +175,7 @@ def _normal_tail(z: Array) -> tuple[Array, Array]:
     return log_probability, np.exp(-0.5 * (z * z + np.log(2 * np.pi)) - log_probability)
 
 
-def _shifted_indices(index: Array, possible: Mask) -> Array:
-    """Every arm's index less the row's largest, and −∞ for an impossible arm."""
-    indices = np.concatenate([np.zeros_like(index[..., :1, :]), index], axis=-2)
-    if not possible.all():
-        indices = np.where(possible, indices, -np.inf)
-    return np.asarray(indices - indices.max(axis=-2, keepdims=True))
+def _hazard(index: Array) -> tuple[Array, Array]:
+    """e^η, and the derivative of log(1 − exp(−e^η))."""
+    hazard = np.exp(index.clip(-700, 700))
+    return hazard, hazard / np.expm1(np.minimum(hazard, 700)) * (hazard < 700)

@@ -33,7 +33,7 @@ def find_separation(model: IndexModel, probabilities: Array, member: Mask, possi
     if not suspect.any():
         return None
     # At zero coefficients, the multinomial Hessian over the other pairs is singular just where their margins stay put.
-    others = replace(objective, loss=_Margins(), responses=(member, possible & ~suspect))
+    others = replace(objective, loss=Multinomial(), responses=(member, possible & ~suspect))
     free = model.free
     basis = null_space(others.hessian(np.zeros(len(free)))[np.ix_(free, free)])
     if not len(basis):
@@ -60,14 +60,6 @@ def find_separation(model: IndexModel, probabilities: Array, member: Mask, possi
     (squares,) = objective.matrix.sum(lambda block: (np.square(block).sum(axis=-1),))
     reach = np.abs(objective.by_index(mixture @ directions)).max(axis=0) * np.sqrt(squares)
     return Separation(possible, reach > 1e-6 * reach.max())
-
-
-class _Margins(Multinomial):
-    """The multinomial loss, made to serve two arms as well."""
-
-    def curvature(self, index: Array, /, *responses: Mask) -> Array:
-        curvature = super().curvature(index, *responses)
-        return curvature[..., 0, :, :] if index.shape[-2] == 1 else curvature
 
 
 def _raised_margins(margins: Array, guess: Array) -> tuple[Mask, Array]:
