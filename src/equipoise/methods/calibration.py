@@ -1,11 +1,11 @@
 """Weighting each arm, apart from the others, to the size and the means of the target population."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from equipoise.data.sample import Sample
+from equipoise.lazy import cached_property
 from equipoise.methods.base import Fit
 from equipoise.methods.conditions import BalancedFit, Balancing
 from equipoise.methods.estimands import Estimand

@@ -44,6 +44,7 @@ class Conditions:
         """Which of these (..., columns) differences in means are small enough."""
         allowance = self.allowance
         slack = np.where(self.sd > 0, VERIFIED * self.sd, 1e-8)
+        slack[..., 0] = VERIFIED  # The intercept's gap is the share by which the weights miss their total.
         return np.asarray(np.abs(gaps) <= slack + (0.0 if allowance is None else allowance))
 
     def met_by(self, model: IndexModel) -> Mask:

@@ -1,12 +1,12 @@
 """Propensity scores as a stage, and the factors of a weight that are computed from them."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
 from equipoise.data.design import Design
+from equipoise.lazy import cached_property
 from equipoise.methods.estimands import ATE, Estimand
 from equipoise.numerics.arrays import Array, Mask
 from equipoise.numerics.blocks import map_rows
@@ -79,7 +79,9 @@ class IndexScores:
         if self.named.separating:
             probabilities = np.where(self.possible.sum(axis=0) > 1, probabilities, self.possible)
         converged = self.named.model.solution.converged
-        return probabilities if converged.ndim == 0 else np.where(converged[..., None, None], probabilities, np.nan)
+        if converged.ndim == 0 or converged.all():
+            return probabilities
+        return np.where(converged[..., None, None], probabilities, np.nan)
 
     def pull_back(self, sensitivity: Array, elasticity: Array) -> Array:
         slopes = map_rows(self.link.chain, self.index, self.probabilities, elasticity)

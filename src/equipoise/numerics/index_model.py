@@ -1,11 +1,11 @@
 """Models that minimise a case-weighted convex loss of linear indices η = Xβ: their fit, and their influence."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, multiply
 from equipoise.numerics.blocks import InMemory, Matrix, cross, gram, linear_index
 from equipoise.numerics.lasso import Lasso
@@ -75,6 +75,11 @@ class MeanLoss:
 
         def sums(block: Array, case_weights: Array, *responses: Array) -> tuple[Array, Array]:
             value, slope = loss.value_and_slope(linear_index(beta, block), *responses)
+            if case_weights.ndim > 1:  # A batch has large temporaries, so it looks for overflow in the sums alone.
+                total = np.vecdot(value[..., 0, :], case_weights)
+                gradient = cross(slope * case_weights[..., None, :], block)
+                if np.isfinite(total.sum() + gradient.sum()):
+                    return total, gradient
             value, slope = weigh(value, case_weights), weigh(slope, case_weights)
             return value.sum(axis=(-2, -1)), cross(slope, block)
 

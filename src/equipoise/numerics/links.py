@@ -12,6 +12,8 @@ import numpy as np
 
 from equipoise.numerics.arrays import Array, Mask
 
+MAX_EXPONENT = 700  # e^η overflows soon after.
+
 
 class Link(ABC):
     """A model of P(arm | η). Its loss is −log P(own arm)."""
@@ -49,15 +51,27 @@ class Logit(Link):
 
     def value_and_slope(self, index: Array, /, *responses: Mask) -> tuple[Array, Array]:
         treated = responses[0][..., -1:, :]
-        normaliser = softplus(index)
-        return normaliser - treated * index, np.exp(index - normaliser) - treated
+        if not index.max() < MAX_EXPONENT:
+            normaliser = softplus(index)
+            return normaliser - treated * index, np.exp(index - normaliser) - treated
+        # One exponential, and work in place: this is a third of a bootstrap's time.
+        treated = treated.astype(float)
+        slope = np.exp(index, out=np.empty(np.broadcast(index, treated).shape))
+        value, spare = np.log1p(slope), slope + 1
+        slope /= spare
+        slope -= treated
+        value -= np.multiply(treated, index, out=spare)
+        return value, slope
 
     def curvature(self, index: Array, /, *responses: Mask) -> Array:
         odds = np.exp(-np.abs(index))
         return np.asarray(odds / np.square(1 + odds))
 
     def probabilities(self, index: Array, possible: Mask) -> Array:
-        return np.asarray(1 / (1 + np.exp(_SIGNS * -index)))
+        values = _SIGNS * -index
+        np.exp(values, out=values)
+        values += 1
+        return np.asarray(np.divide(1, values, out=values))
 
     def chain(self, index: Array, probabilities: Array, elasticity: Array) -> Array:
         return np.asarray(
@@ -177,5 +191,5 @@ def _normal_tail(z: Array) -> tuple[Array, Array]:
 
 def _hazard(index: Array) -> tuple[Array, Array]:
     """e^η, and the derivative of log(1 − exp(−e^η))."""
-    hazard = np.exp(index.clip(-700, 700))
-    return hazard, hazard / np.expm1(np.minimum(hazard, 700)) * (hazard < 700)
+    hazard = np.exp(index.clip(-MAX_EXPONENT, MAX_EXPONENT))
+    return hazard, hazard * np.exp(-hazard) / -np.expm1(-hazard)

@@ -78,8 +78,8 @@ class Smooth:
         scaled = np.where(curvature > 0, step / curvature, 0.0)
         image = (self.inverse_hessian @ change[..., None])[..., 0]
         partner = 0.5 * (curvature + np.vecdot(change, image)[..., None]) * scaled - image
-        update = scaled[..., :, None] * partner[..., None, :]
-        return Smooth(self.inverse_hessian + update + update.mT, self.free)
+        update = np.stack([scaled, partner], axis=-1) @ np.stack([partner, scaled], axis=-2)
+        return Smooth(self.inverse_hessian + update, self.free)
 
 
 def minimise(objective: Objective, start: Array, free: Mask, inverse_hessian: Array) -> Solution:
@@ -111,6 +111,8 @@ def descend(objective: Objective, start: Array, metric: Metric, floor: Array | f
             metric = metric.exact(objective, coefficients)
             step, decrement = metric.step(coefficients, gradient)
         arrived = active & (decrement <= CONVERGED)
+        if value.ndim:  # While a batch gains this fast, the free step leaves about 1e-7, which saves a pass or two.
+            arrived |= active & (decrement < LEVEL) & (decrement <= 0.02 * previous)
         stalled = active & exact & was_exact & (decrement < LEVEL) & (decrement > 0.2 * previous)
         if (arrived | stalled).any():
             coefficients = np.where(arrived[..., None], coefficients + step, coefficients)

@@ -1,10 +1,10 @@
 """The proportional-odds model. Its k-th index is the log odds of a level above the k-th; they differ in intercept."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes, Mask
 from equipoise.numerics.blocks import cross, gram, linear_index
 from equipoise.numerics.index_model import MeanLoss, weigh

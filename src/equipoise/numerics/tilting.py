@@ -6,13 +6,14 @@ the target's, so it is least where they balance, and falls for ever if no weight
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, multiply, ratio
 from equipoise.numerics.blocks import Matrix, linear_index
 from equipoise.numerics.index_model import IndexModel, MeanLoss, fit_index_model
+from equipoise.numerics.links import MAX_EXPONENT
 from equipoise.numerics.stages import add
 
 
@@ -152,7 +153,11 @@ class Tilted:
             for i, member in enumerate(members):
                 index = np.where(member[..., 0, :], indices[..., i, :], index)
             # A row that was not in the fit can be far enough from the others to overflow.
-            return index if index.max() < 700 else np.where((case_weights == 0) & (index >= 700), of_one, index)
+            return (
+                index
+                if index.max() < MAX_EXPONENT
+                else np.where((case_weights == 0) & (index >= MAX_EXPONENT), of_one, index)
+            )
 
         objective = self.models[0].objective
         members = (model.objective.responses[0] for model in self.models)
