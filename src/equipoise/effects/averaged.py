@@ -20,7 +20,7 @@ from equipoise.methods.estimands import MODEL_FREE, Estimand
 from equipoise.methods.scores import IndexScores
 from equipoise.numerics.arrays import Array, Mask, groups_first, multiply, ratio
 from equipoise.numerics.blocks import Matrix, cross, gram, linear_index, sum_rows
-from equipoise.numerics.index_model import _weigh
+from equipoise.numerics.index_model import weigh
 from equipoise.numerics.linear import independent_columns, invert
 from equipoise.numerics.threads import serial_blas
 
@@ -50,7 +50,7 @@ def fit_working_outcome(matrix: Matrix, outcome: Array, member: Mask, case_weigh
 
     def residual_sums(means: Array, outcome: Array, member: Mask, case_weights: Array) -> tuple[Array]:
         residuals = (outcome[..., None, :] - means) * member
-        return (np.vecdot(_weigh(residuals, case_weights), residuals),)
+        return (np.vecdot(weigh(residuals, case_weights), residuals),)
 
     (sums,) = sum_rows(residual_sums, means, outcome, member, case_weights)
     return WorkingOutcome(means, ratio(sums, squares[..., 0, 0]))
@@ -100,7 +100,7 @@ class WorkingInfluence:
         if self.form != "centred":
             in_target = tilt if self.estimand.focal is None else self.estimand.elasticity(probabilities)
             influence = influence + self._target_part(slopes, means) * in_target
-        squares = _weigh(np.square(influence) + np.square(weights) * self.outcome.variances[..., None], c)
+        squares = weigh(np.square(influence) + np.square(weights) * self.outcome.variances[..., None], c)
         return np.vecdot(squares, probabilities).sum(axis=-1), np.vecdot(squares, member * 1.0).sum(axis=-1)
 
     def _direction(self, fitted: IndexScores, slopes: Array) -> Array:
@@ -109,12 +109,12 @@ class WorkingInfluence:
 
         def sums(block: Array, index: Array, probabilities: Array, means: Array, c: Array) -> tuple[Array]:
             tilt = multiply(estimand.tilt(probabilities), c)
-            on_weights = _weigh(slopes * self._weighted_part(means), tilt)
+            on_weights = weigh(slopes * self._weighted_part(means), tilt)
             on_probabilities = -on_weights
             if estimand.name != "ATE":
                 on_tilt = on_weights.sum(axis=-2, keepdims=True)
                 if self.form != "centred" and estimand.focal is None:
-                    on_tilt = on_tilt + _weigh(self._target_part(slopes, means), tilt)
+                    on_tilt = on_tilt + weigh(self._target_part(slopes, means), tilt)
                 on_probabilities = on_probabilities + on_tilt * estimand.elasticity(probabilities)
             return (cross(_chain(fitted, index, probabilities, on_probabilities), block),)
 
