@@ -218,8 +218,11 @@ def _best_mixture(criterion: Callable[[Array], Array], values: Array) -> Array:
     scale = value(equal)
     if not 0 < scale < np.inf:
         return equal
+    def relative(shares: Array, /, *_: Any, **__: Any) -> float:
+        return value(shares) / scale
+
     found = minimize(
-        lambda shares: value(shares) / scale,
+        relative,
         equal,
         method="SLSQP",
         jac="3-point",
