@@ -55,7 +55,7 @@ class Density:
     @cached_property
     def sd(self) -> Array:
         """Of the residuals, by maximum likelihood, as (..., 1). NaN where the mean leaves nothing of the dose."""
-        variance = _average(np.square(self._residuals), self.case_weights)
+        variance = average(np.square(self._residuals), self.case_weights)
         return np.sqrt(np.where(variance > _DETERMINED * dose_variance(self.dose, self.case_weights), variance, np.nan))
 
     @cached_property
@@ -120,12 +120,12 @@ def dose_variance(dose: Dose, case_weights: Array) -> Array:
     varies = np.where(present, dose.values, -np.inf).max(-1) > np.where(present, dose.values, np.inf).min(-1)
     if varies.ndim == 0 and not varies:
         raise FitError(f"Every row has the same {dose.name!r}.", "There are no doses to compare here.")
-    variance = _average(np.square(dose.values - _average(dose.values, case_weights)), case_weights)
+    variance = average(np.square(dose.values - average(dose.values, case_weights)), case_weights)
     return np.where(varies[..., None], variance, np.nan)
 
 
 def marginal_density(dose: Dose, case_weights: Array, kind: str = "normal") -> Density:
-    return Density(dose, _average(dose.values, case_weights), case_weights, kind)
+    return Density(dose, average(dose.values, case_weights), case_weights, kind)
 
 
 def fit_density(
@@ -171,6 +171,7 @@ def _checked(density: Density) -> Density:
     return density
 
 
-def _average(values: Array, case_weights: Array) -> Array:
+def average(values: Array, case_weights: Array) -> Array:
+    """The weighted mean, as (..., 1)."""
     with np.errstate(invalid="ignore"):
         return np.asarray((np.vecdot(values, case_weights) / case_weights.sum(axis=-1))[..., None])
