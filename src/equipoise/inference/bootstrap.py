@@ -50,7 +50,7 @@ class Replicator:
         batches = [range(start, min(start + size, n_replicates)) for start in range(0, n_replicates, size)]
         # A large fit, or one that takes no batch, uses every core itself, and one at a time bounds the memory.
         side_by_side = self.batched and n_rows <= 8 * BLOCK_ROWS
-        _keep_memory_warm()
+        keep_memory_warm()
         values: list[Array] = []
         failures: Counter[str] = Counter()
         with progress(n_replicates, "Bootstrap") as advance:
@@ -78,8 +78,7 @@ class Replicator:
         try:
             values, sound = self._estimate(case_weights)
         except EquipoiseError as error:
-            # Counts of rows differ between replicates that fail for one reason.
-            return re.sub(r"\b\d[\d,]* rows?\b", "some rows", error.problem)
+            return failure_cause(error)
         return values if sound else "An estimate was undefined, as when a group is left with no rows."
 
     def _estimate(self, case_weights: Array) -> tuple[Array, Array]:
@@ -105,11 +104,16 @@ def batch_size(n_rows: int) -> int:
     return max(1, min(MAX_BATCH, CACHED_CELLS // min(n_rows, BLOCK_ROWS), MAX_CELLS // n_rows))
 
 
-def _keep_memory_warm() -> None:
+def keep_memory_warm() -> None:
     """glibc hands free memory back to the system once there is twice the largest block freed so far (up to 32 MB).
     Touching it afresh in every batch can double a bootstrap's time, so free one large block, which is never touched.
     """
     np.empty(31 * 2**20, np.uint8)
+
+
+def failure_cause(error: EquipoiseError) -> str:
+    """The problem without its counts of rows, which differ between failures that have one reason."""
+    return re.sub(r"\b\d[\d,]* rows?\b", "some rows", error.problem)
 
 
 def list_failures(failures: dict[str, int], limit: int = 3) -> str:

@@ -20,6 +20,7 @@ from equipoise.numerics.weights import AnalysisWeights
 from equipoise.weighting.options import check_seed
 
 KINDS = ("sandwich", "fixed", "bootstrap")
+MEANS_ONLY = ("averaged", "bias_aware")  # These are not for any estimator, so `effect` computes them itself.
 MIN_REPLICATES, MAX_REPLICATES = 20, 1_000_000
 
 
@@ -83,7 +84,9 @@ class Analysis(Protocol):
 def estimate(analysis: Analysis, estimator: Estimator, se: Any, point: Estimate | None = None) -> Estimates:
     """`point` is the estimator's result on the analysis's weights, if the caller has it already."""
     if not isinstance(se, Bootstrap):
-        check_choice("se", se, KINDS)
+        check_choice("se", se, (*KINDS, *MEANS_ONLY))
+    if se in MEANS_ONLY:
+        raise OptionError(f'se="{se}" is defined only for effect(), on the means of whole arms.', 'Use se="bootstrap".')
     point, clusters = point or estimator(analysis.weights), analysis.clusters
     if isinstance(se, Bootstrap) or se == "bootstrap":
         return _bootstrap(analysis, estimator, point, se if isinstance(se, Bootstrap) else Bootstrap())
