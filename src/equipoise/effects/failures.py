@@ -10,14 +10,14 @@ from equipoise.numerics.index_model import IndexModel
 from equipoise.numerics.linear import null_space
 
 
-def divergence(model: IndexModel, design: Design) -> tuple[Mask, str]:
+def divergence(model: IndexModel, design: Design, indices: list[int] | slice = slice(None)) -> tuple[Mask, str]:
     """For a fit that levelled off, the rows whose index would keep moving, and the columns that move it, in words.
 
     Under separation, one more Newton step is of order 1 along the direction of escape and nothing along the others.
     """
     objective = model.objective
     _, gradient = objective.value_and_gradient(model.solution.coefficients)
-    step = objective.by_index(model.inverse_hessian @ gradient)
+    step = objective.by_index(model.inverse_hessian @ gradient)[indices]
     moving = objective.matrix.map(lambda block: np.abs(linear_index(step, block)).max(axis=0)) > 0.01
     return moving & (objective.case_weights > 0), _columns_in(step, design)
 

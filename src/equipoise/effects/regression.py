@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from equipoise.effects.failures import divergence, not_converged, unseen_rows
 from equipoise.effects.responses import Response, Terms
 from equipoise.errors import FitError, count
 from equipoise.inference.estimator import Estimate
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, constant, groups_first, multiply
 from equipoise.numerics.blocks import Matrix, gram
 from equipoise.numerics.index_model import IndexModel

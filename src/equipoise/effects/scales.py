@@ -31,12 +31,12 @@ class Contrasts:
         return intervals if self.scale == "difference" else intervals.exponentiated()
 
 
-def check_scale(scale: str, outcome: str, means: Array, groups: Sequence[str]) -> None:
+def check_scale(scale: str, outcome: str, means: Array, groups: Sequence[str], noun: str = "mean") -> None:
     """Refuse a ratio that does not exist."""
     for mean, group in zip(means, groups, strict=True):
         if (scale != "difference" and mean <= 0) or (scale == "odds_ratio" and mean >= 1 - 1e-14):
             needed = "above 0" if scale == "ratio" else "between 0 and 1"
             raise DataError(
-                f"The {SCALES[scale]} needs means {needed}, and {outcome!r} has a mean of {mean:.4g} for {group}.",
+                f"The {SCALES[scale]} needs {noun}s {needed}, and {outcome!r} has a {noun} of {mean:.4g} for {group}.",
                 'Use scale="difference".',
             )

@@ -1,29 +1,30 @@
-"""Effects on the mean of an outcome."""
+"""Effects on an outcome: the results that users hold."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from equipoise.data.tables import Frame
 from equipoise.diagnostics.verdict import Verdict
-from equipoise.effects.means import Hajek, HorvitzThompson
-from equipoise.effects.scales import SCALES, Contrasts, check_scale
-from equipoise.errors import DataError, OptionError, check_choice
+from equipoise.effects.layout import Layout
+from equipoise.effects.scales import SCALES, Contrasts
+from equipoise.errors import DataError, OptionError
 from equipoise.inference.estimator import Estimator
-from equipoise.inference.intervals import Estimates, Intervals, check_level
-from equipoise.report.summary import Facts, Grid, Part, Printable, Summary, number, p_value
+from equipoise.inference.intervals import Estimates
+from equipoise.inference.joint import wald_test
+from equipoise.lazy import cached_property
+from equipoise.report.summary import Facts, Grid, Part, Printable, Summary
 from equipoise.weighting.analysis import PointAnalysis
-from equipoise.weighting.balance import verdict_part
+from equipoise.weighting.balance import Balance, verdict_part
 from equipoise.weighting.describe import judge
-from equipoise.weighting.outcomes import read_outcome, refuse_lone_units, refuse_separation, refuse_unadjusted_numerator
-from equipoise.weighting.uncertainty import estimate
-
-ESTIMATORS = {"hajek": "Hájek (weighted mean in each arm)", "horvitz_thompson": "Horvitz–Thompson"}
+from equipoise.weighting.outcomes import target_fact
+from equipoise.weighting.presenting import ContrastTable, JointTest, interval_cells, with_labels
+from equipoise.weighting.subgroups import subgroup_balances, subgroup_parts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Effect(Printable):
-    """Each arm's mean outcome in the target population, and the contrasts between them.
+class Effect(ContrastTable):
+    """Each arm's mean outcome (or quantiles of it) in the target population, and the contrasts between them.
 
     On a ratio scale, `estimate` and the interval are for the ratio, and `se` is that of its log.
     """
@@ -35,119 +36,145 @@ class Effect(Printable):
     contrasts: Contrasts
     function: Estimator
     estimates: Estimates
+    layout: Layout
+    facts: tuple[tuple[str, str], ...]  # The lines of the summary that say how it was estimated.
 
     @property
     def scale(self) -> str:
         return self.contrasts.scale
 
     @property
-    def estimate(self) -> float:
-        return self._only("estimate")
-
-    @property
-    def se(self) -> float:
-        return self._only("se")
-
-    @property
-    def ci(self) -> tuple[float, float]:
-        return self._only("lower"), self._only("upper")
-
-    @property
-    def p_value(self) -> float:
-        return self._only("p_value")
+    def notes(self) -> list[str]:
+        """Whatever the reader must know to interpret the numbers."""
+        return [words for label, words in self.facts if label == "Note"]
 
     @property
     def table(self) -> Frame:
-        """One row a contrast: `arm`, `reference`, `estimate`, `se`, `lower`, `upper` and `p_value`."""
+        """One row a contrast: `arm`, `reference`, `estimate`, `se`, `lower`, `upper` and `p_value`.
+
+        The subgroup comes first, under its column's name, and then the `quantile`, if there are such.
+        """
         return self.analysis.sample.table.frame(self.columns)
 
     @property
     def means(self) -> Frame:
-        """One row an arm: `arm`, `estimate`, `se`, `lower` and `upper`."""
+        """One row an arm, in each subgroup and at each quantile: `arm`, `estimate`, `se`, `lower` and `upper`."""
         return self.analysis.sample.table.frame(self.mean_columns)
 
     @cached_property
     def columns(self) -> dict[str, Any]:
         """`table` as a plain mapping from each column's name to its values."""
-        labels = self.analysis.sample.arms.labels
-        intervals: Intervals = self.estimates.intervals(self.level, self.contrasts)
-        return {
-            "arm": [labels[arm] for arm in self.contrasts.arms],
-            "reference": [labels[arm] for arm in self.contrasts.references],
-            **(intervals if self.scale == "difference" else intervals.exponentiated()).columns(),
-        }
+        layout, contrasts = self.layout, self.contrasts
+        arms = {"arm": layout.arm_labels(contrasts.arms), "reference": layout.arm_labels(contrasts.references)}
+        return with_labels(
+            layout.labels(contrasts.arms), arms | contrasts.intervals(self.estimates, self.level).columns()
+        )
 
     @cached_property
     def mean_columns(self) -> dict[str, Any]:
-        columns = self.estimates.intervals(self.level).columns()
+        """`means` as a plain mapping."""
+        columns, everything = self.estimates.intervals(self.level).columns(), range(len(self.layout))
         del columns["p_value"]
-        return {"arm": list(self.analysis.sample.arms.labels), **columns}
+        return with_labels(self.layout.labels(everything), {"arm": self.layout.arm_labels(everything), **columns})
 
-    def _only(self, column: str) -> float:
-        values = self.columns[column]
-        if len(values) > 1:
-            raise OptionError(f"This effect has {len(values)} contrasts, not one.", "Read them from its .table.")
-        return float(values[0])
+    def test(self) -> JointTest:
+        """Test that no arm differs from another, in any subgroup or at any quantile."""
+        contrasts = self.layout.contrasts(self.layout.arms.reference, self.scale)
+        return JointTest("no arm differs from another", wald_test(self.estimates, contrasts))
+
+    @cached_property
+    def heterogeneity(self) -> JointTest:
+        """The test that the effect, on its scale, is the same in every subgroup."""
+        subgroups = self.layout.subgroups
+        if subgroups is None:
+            raise OptionError("This effect has no subgroups to compare.", "Name their column in by=.")
+        contrasts = self.layout.contrasts(self.layout.arms.reference, self.scale)
+        width = len(contrasts.arms) // len(subgroups)
+        wald = wald_test(self.estimates, lambda values: contrasts(values)[width:] - contrasts(values)[:-width])
+        return JointTest(f"the {SCALES[self.scale]} is the same at every level of {subgroups.name}", wald)
+
+    @cached_property
+    def subgroup_balance(self) -> dict[Any, Balance]:
+        """The balance table of each subgroup. Weights that balance the whole need not balance its parts."""
+        if self.layout.subgroups is None:
+            raise OptionError("This effect has no subgroups.", "Name their column in by=, or see the balance().")
+        return subgroup_balances(self.analysis, self.layout.subgroups)
 
     def summary(self) -> Summary:
-        target = ("Target", f"{self.analysis.recipe.estimand.name}: {self.analysis.population}")
-        return self.describe([target], judge(self.analysis))
+        return self.describe([target_fact(self.analysis)], judge(self.analysis))
 
     def describe(self, context: list[tuple[str, str]], verdict: Verdict | None) -> Summary:
         """The summary, with as much about the design as the reader has not already been told."""
-        arms, columns, means = self.analysis.sample.arms, self.columns, self.mean_columns
-        pairs = zip(columns["arm"], columns["reference"], strict=True)
-        contrasts = {
-            "Contrast": [f"{arms.name} = {arm} vs {reference}" for arm, reference in pairs],
-            SCALES[self.scale].capitalize(): columns["estimate"],
-            "SE" if self.scale == "difference" else "SE of log": columns["se"],
-            f"{100 * self.level:g}% interval": _ranges(columns),
-            "p": [p_value(p) for p in columns["p_value"]],
-        }
-        by_arm = {
-            "Had all received": [arms.describe(arm) for arm in range(len(arms))],
-            "Mean": means["estimate"],
-            "SE": means["se"],
-            f"{100 * self.level:g}% interval": _ranges(means),
-        }
-        facts = [*context, ("Estimator", ESTIMATORS[self.estimator]), ("Error", self.estimates.description)]
-        parts: list[Part] = [Grid(contrasts), Grid(by_arm), Facts(facts)]
-        return Summary(f"Effect of {arms.name} on {self.outcome}", parts + ([verdict_part(verdict)] if verdict else []))
+        layout, contrasts, arms = self.layout, self.contrasts, self.layout.arms
+        pairs = zip(self.columns["arm"], self.columns["reference"], strict=True)
+        differences = {"Contrast": [f"{arms.name} = {arm} vs {reference}" for arm, reference in pairs]}
+        differences |= interval_cells(
+            self.columns, SCALES[self.scale].capitalize(), self.level, logged=self.scale != "difference"
+        )
+        by_arm = {"Had all received": [f"{arms.name} = {arm}" for arm in self.mean_columns["arm"]]}
+        by_arm |= interval_cells(self.mean_columns, "Value" if layout.quantiles else "Mean", self.level)
+        labels = layout.labels(contrasts.arms)
+        parts: list[Part] = [
+            Grid(with_labels(labels, differences), len(labels) + 1),
+            Grid(with_labels(layout.labels(range(len(layout))), by_arm), len(labels) + 1),
+        ]
+        facts = [*context, self.facts[0], ("Error", self.estimates.description), *self.facts[1:]]
+        if layout.subgroups is not None:
+            parts += subgroup_parts(layout.subgroups, self.subgroup_balance)
+            facts.insert(0, ("Test", self._heterogeneity_in_words()))
+        parts += [Facts(facts), *([verdict_part(verdict)] if verdict else [])]
+        return Summary(f"Effect of {arms.name} on {self.outcome}", parts)
+
+    def _heterogeneity_in_words(self) -> str:
+        try:
+            return str(self.heterogeneity)
+        except DataError as error:
+            return error.problem
 
 
-def _ranges(columns: dict[str, Any]) -> list[str]:
-    return [f"{number(low)} to {number(high)}" for low, high in zip(columns["lower"], columns["upper"], strict=True)]
+@dataclass(frozen=True, eq=False, repr=False)
+class Effects(Printable, Mapping[str, Effect]):
+    """The `Effect` on each of several outcomes, by its name. No p-value is adjusted for their number."""
+
+    effects: tuple[Effect, ...]
+
+    def __getitem__(self, outcome: str) -> Effect:
+        return {effect.outcome: effect for effect in self.effects}[outcome]
+
+    def __iter__(self) -> Iterator[str]:
+        return (effect.outcome for effect in self.effects)
+
+    def __len__(self) -> int:
+        return len(self.effects)
+
+    @property
+    def table(self) -> Frame:
+        """Every effect's table, one under another, after a column `outcome`."""
+        return self.effects[0].analysis.sample.table.frame(self.columns)
+
+    @property
+    def means(self) -> Frame:
+        """Likewise for every effect's means."""
+        return self.effects[0].analysis.sample.table.frame(self._stack([e.mean_columns for e in self.effects]))
+
+    @cached_property
+    def columns(self) -> dict[str, Any]:
+        """`table` as a plain mapping from each column's name to its values."""
+        return self._stack([effect.columns for effect in self.effects])
+
+    def _stack(self, tables: list[dict[str, Any]]) -> dict[str, Any]:
+        stacked = {name: [value for table in tables for value in table[name]] for name in tables[0]}
+        outcomes = [outcome for outcome, table in zip(self, tables, strict=True) for _ in table["arm"]]
+        return with_labels({"outcome": outcomes}, stacked)
+
+    def summary(self) -> Summary:
+        analysis = self.effects[0].analysis
+        parts: list[Part] = [effect.describe([], None) for effect in self.effects]
+        title = f"Effects of {analysis.sample.treatment.name} on {len(self)} outcomes"
+        return Summary(title, [Facts([target_fact(analysis)]), verdict_part(judge(analysis)), *parts])
 
 
-def estimate_effect(
-    analysis: PointAnalysis,
-    outcome: str,
-    *,
-    scale: str = "difference",
-    estimator: str = "hajek",
-    se: Any = "sandwich",
-    level: float = 0.95,
-) -> Effect:
-    check_choice("scale", scale, SCALES)
-    check_choice("estimator", estimator, ESTIMATORS)
-    check_level(level)
-    arms, values = analysis.sample.arms, read_outcome(analysis, outcome)
-    groups = [arms.describe(arm) for arm in range(len(arms))]
-    refuse_separation(analysis)
-    refuse_lone_units(analysis, arms.codes, groups)
-    if scale == "odds_ratio" and (values.min() < 0 or values.max() > 1):
-        raise DataError(f"An odds ratio needs an outcome from 0 to 1, and {outcome!r} is not.", "Code it as 0 and 1.")
+def estimate_effect(analysis: PointAnalysis, outcome: str, **options: Any) -> Effect:
+    from equipoise.weighting import estimating
 
-    function: Estimator
-    if estimator == "hajek":
-        refuse_unadjusted_numerator(analysis)
-        function = Hajek(values, arms.codes, len(arms))
-    elif analysis.fit.scores is None:
-        raise OptionError("The Horvitz–Thompson estimator needs scores, and this method has none.", 'Use "hajek".')
-    else:
-        function = HorvitzThompson(values, arms.codes, len(arms))
-    estimates = estimate(analysis, function, se)
-    check_scale(scale, outcome, estimates.values, groups)
-    others = tuple(arm for arm in range(len(arms)) if arm != arms.reference)
-    contrasts = Contrasts(others, (arms.reference,) * len(others), scale)
-    return Effect(analysis, outcome, estimator, level, contrasts, function, estimates)
+    return estimating.estimate_effect(analysis, outcome, **options)

@@ -47,7 +47,7 @@ def refuse_separation(analysis: PointAnalysis) -> None:
         raise SeparationError(finding.problem, finding.advice)
 
 
-def refuse_unadjusted_numerator(analysis: PointAnalysis, adjusted: Collection[str] = ()) -> None:
+def refuse_unadjusted_numerator(analysis: PointAnalysis, adjusted: Collection[str | None] = ()) -> None:
     """A numerator with covariates leaves them confounding, so the outcome's model has to condition on them."""
     if unadjusted := [name for name in analysis.recipe.numerator_variables if name not in adjusted]:
         raise OptionError(

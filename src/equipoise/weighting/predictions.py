@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from equipoise.data.tables import Columns, Frame, Library, make_frame
@@ -11,6 +10,7 @@ from equipoise.effects.scales import SCALES, Contrasts, check_scale
 from equipoise.errors import check_choice
 from equipoise.inference.intervals import Estimates
 from equipoise.inference.joint import band_multiplier
+from equipoise.lazy import cached_property
 from equipoise.report.summary import Facts, Grid, Printable, Summary, number
 from equipoise.weighting.presenting import ContrastTable, interval_cells, ranges, with_labels
 from equipoise.weighting.uncertainty import Analysis

@@ -3,12 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from equipoise.data.tables import Columns
 from equipoise.errors import OptionError
 from equipoise.inference.joint import Wald
+from equipoise.lazy import cached_property
 from equipoise.report.summary import Paragraph, Printable, Summary, number, p_value
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from equipoise.effects.scales import SCALES
 from equipoise.errors import OptionError, check_choice, listing, suggestion
 from equipoise.inference.intervals import Estimates, check_level
 from equipoise.inference.joint import wald_test
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask
 from equipoise.numerics.moments import weighted_quantiles
 from equipoise.report.summary import Facts, Grid, Part, Printable, Summary

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 from math import isfinite, prod
 from numbers import Real
@@ -14,6 +13,7 @@ from equipoise.data.columns import Column, Factor
 from equipoise.data.design import Design
 from equipoise.data.treatment import Arms, Treatment
 from equipoise.errors import OptionError, suggestion
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import constant
 
 MAX_SETTINGS = 500

@@ -1,0 +1,78 @@
+"""The same regression in each arm, fitted as one model with an index an arm, so that all share each pass over X."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from equipoise.lazy import cached_property
+from equipoise.numerics.arrays import Array, Mask
+from equipoise.numerics.blocks import Matrix, gram, linear_index
+from equipoise.numerics.index_model import IndexModel, MeanLoss, RowLoss, fit_index_model
+from equipoise.numerics.linear import independent_columns
+from equipoise.numerics.newton import Solution
+
+
+@dataclass(frozen=True)
+class ArmLoss:
+    """A loss of one index, applied to that of the row's own arm. The first response is the (..., arms, rows) mask."""
+
+    loss: RowLoss
+    quadratic: bool = False  # Its curvature does not depend on the index.
+
+    def value_and_slope(self, index: Array, /, *responses: Array) -> tuple[Array, Array]:
+        value, slope = self.loss.value_and_slope(_own(index, responses[0]), *responses[1:])
+        return value, slope * responses[0]
+
+    def curvature(self, index: Array, /, *responses: Array) -> Array:
+        """In the own arm's index alone, (..., 1, rows). Every other second derivative is 0."""
+        return self.loss.curvature(_own(index, responses[0]), *responses[1:])
+
+
+def _own(index: Array, member: Mask) -> Array:
+    return np.asarray((index * member).sum(axis=-2, keepdims=True))
+
+
+class _ByArm(MeanLoss):
+    """Its Hessian is block diagonal, and each block needs only its own arm's rows."""
+
+    loss: ArmLoss
+
+    def hessian(self, coefficients: Array) -> Array:
+        return self._constant_hessian if self.loss.quadratic else self._hessian(coefficients)
+
+    @cached_property
+    def _constant_hessian(self) -> Array:
+        return self._hessian(np.zeros(self.n_indices * self.matrix.shape[-2]))
+
+    def _hessian(self, coefficients: Array) -> Array:
+        loss, beta = self.loss, self.by_index(coefficients)
+
+        def sums(block: Array, case_weights: Array, member: Mask, *responses: Array) -> tuple[Array, ...]:
+            weights = loss.curvature(linear_index(beta, block), member, *responses)[..., 0, :] * case_weights
+            if member.ndim > 2:
+                return tuple(gram(weights * rows, block) for rows in np.moveaxis(member, -2, 0))
+            arms = map(np.flatnonzero, member)
+            return tuple(gram(weights.take(rows, axis=-1), block.take(rows, axis=-1)) for rows in arms)
+
+        blocks = self.matrix.sum(sums, self.case_weights, *self.responses)
+        zero = np.zeros_like(blocks[0])
+        hessian = np.block([[own if i == j else zero for j in range(len(blocks))] for i, own in enumerate(blocks)])
+        return np.asarray(hessian / self.total_weight[..., None, None])
+
+
+def fit_arm_model(
+    matrix: Matrix,
+    loss: ArmLoss,
+    member: Mask,
+    responses: tuple[Array, ...],
+    case_weights: Array,
+    start: IndexModel | None = None,
+) -> IndexModel:
+    """`fit_index_model`, with (..., arms, columns) coefficients and redundant columns judged within each arm."""
+    objective = _ByArm(matrix, loss, (member, *responses), case_weights, member.shape[-2])
+    if start is None and loss.quadratic:
+        # One exact step solves least squares, and its Hessian is needed anyway, so a pilot fit would only add passes.
+        zeros = np.zeros(objective.n_indices * matrix.shape[-2])
+        origin = Solution(zeros, np.array(False), np.array(False))
+        start = IndexModel(objective, origin, independent_columns(objective.hessian(zeros)))
+    return fit_index_model(objective, start)
