@@ -15,7 +15,7 @@ from equipoise.methods.learning.forest import Forest
 from equipoise.methods.learning.splines import Splines
 from equipoise.methods.sbw import SBW
 from equipoise.weighting.balance import Balance
-from equipoise.weighting.effect import Effect
+from equipoise.weighting.effect import Effect, Effects
 from equipoise.weighting.overlap import Overlap
 from equipoise.weighting.predictions import Comparison, Predictions
 from equipoise.weighting.presenting import JointTest
@@ -34,6 +34,7 @@ __all__ = [
     "Comparison",
     "DataError",
     "Effect",
+    "Effects",
     "Ensemble",
     "Entropy",
     "EquipoiseError",

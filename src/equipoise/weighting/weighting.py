@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from equipoise.report.summary import Printable, Summary
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.balance import Balance, check_balance
 from equipoise.weighting.describe import describe_weighting, judge
-from equipoise.weighting.effect import Effect, estimate_effect
+from equipoise.weighting.effect import Effect, Effects
+from equipoise.weighting.estimating import estimate_effects
 from equipoise.weighting.options import WeightOptions
 from equipoise.weighting.overlap import Overlap
 from equipoise.weighting.prepare import prepare
@@ -213,25 +214,46 @@ class Weighting(Printable):
     def _continued(self, recipe: Recipe) -> "Weighting":
         return Weighting(replace(self.analysis, recipe=recipe, fitted=recipe.resume(self.analysis.fitted.rounds)))
 
+    @overload
+    def effect(self, outcome: str, **options: Any) -> Effect: ...  # type: ignore[overload-overlap]
+    @overload
+    def effect(self, outcome: Sequence[str], **options: Any) -> Effects: ...
+    @overload
+    def effect(self, outcome: str, **options: Any) -> Effect: ...  # type: ignore[overload-overlap]
+    @overload
+    def effect(self, outcome: Sequence[str], **options: Any) -> Effects: ...
     def effect(
         self,
-        outcome: str,
+        outcome: str | Sequence[str],
         *,
         scale: str = "difference",
         estimator: str = "hajek",
+        adjust: Any = None,
+        by: str | None = None,
+        quantiles: float | Sequence[float] | None = None,
+        reference: Any = None,
+        pairs: bool = False,
         se: Any = "sandwich",
         level: float = 0.95,
-    ) -> Effect:
-        """Estimate what the treatment did to the mean of an outcome in the target population.
+    ) -> Effect | Effects:
+        """Estimate what the treatment did to an outcome in the target population.
 
         Args:
-            outcome: A column of numbers, or of yes and no.
-            scale: `"difference"`, `"ratio"` or `"odds_ratio"`, of each arm against the reference.
-            estimator: `"hajek"` normalises the weights in each arm; `"horvitz_thompson"` does not.
-            se: `"sandwich"` allows for the weights having been estimated; `"fixed"` takes them as known.
+            outcome: A column of numbers, or of yes and no. A list of them gives a mapping from each to its effect.
+            scale: `"difference"`, `"ratio"` or `"odds_ratio"`.
+            estimator: `"hajek"` normalises the weights in each arm, and `"horvitz_thompson"` does not. `"aipw"`,
+                `"ipwra"` and `"tmle"` add a model of the outcome, and are consistent if either model is right.
+            adjust: That model's terms, as `"age + sex"` or a list of columns; by default the treatment model's.
+            by: A column of subgroups, each of which gets its own effect from these same weights.
+            quantiles: Compare these quantiles of the outcome, such as `0.5`, in place of its mean.
+            reference: The arm that the others are compared with; by default the weighting's.
+            pairs: Compare every pair of arms.
+            se: `"sandwich"` allows for the weights having been estimated, and `"fixed"` takes them as known.
+                `"bootstrap"`, or a `Bootstrap` with its options, repeats every step.
             level: The interval's coverage.
         """
-        return estimate_effect(self.analysis, outcome, scale=scale, estimator=estimator, se=se, level=level)
+        options = {name: value for name, value in locals().items() if name not in ("self", "outcome")}
+        return estimate_effects(self.analysis, outcome, **options)
 
     def regress(
         self,
