@@ -48,10 +48,11 @@ class Coefficients:
     def __call__(self, weights: AnalysisWeights, start: Estimate | None = None) -> Estimate:
         model, sound = self.fit(weights, start)
         terms, batch = self.terms, [1] * sound.ndim
-        values = np.where(sound[..., None], model.solution.coefficients @ terms.matrix.T + terms.constant, np.nan)
+        values = np.tensordot(model.coefficients, terms.slopes, ([-2, -1], [1, 2])) + terms.constant
+        values = np.where(sound[..., None], values, np.nan)
 
         def sensitivity() -> Sensitivity:
-            slopes = terms.matrix.reshape(len(terms.matrix), *batch, 1, -1)
+            slopes = terms.slopes.reshape(len(terms.slopes), *batch, *terms.slopes.shape[1:])
             return Sensitivity(weight=model.pull_back_coefficients(slopes))
 
         return Estimate(np.moveaxis(values, -1, 0), weights, sensitivity, (model,))

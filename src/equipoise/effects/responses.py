@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,14 +11,15 @@ from equipoise.effects.families import Family, LogBinomial
 from equipoise.numerics.arrays import Array, Mask
 from equipoise.numerics.blocks import Matrix, cross, linear_index
 from equipoise.numerics.index_model import IndexModel, MeanLoss, fit_index_model
-from equipoise.numerics.links import Multinomial
+from equipoise.numerics.links import Link, Multinomial
+from equipoise.numerics.ordinal import Ordinal, SharedSlopes
 
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """The reported coefficients, as `matrix` @ the fitted ones + `constant`."""
+    """The reported coefficients, which are linear in the fitted ones."""
 
-    matrix: Array
+    slopes: Array  # (terms, indices, columns).
     constant: Array
     fitted: tuple[int, ...]  # The fitted coefficient that each stands for.
     columns: tuple[int, ...]  # Its design column.
@@ -88,7 +89,7 @@ class Numeric(Response):
 
     def terms(self, design: Design) -> Terms:
         columns = tuple(range(design.n_model))
-        return Terms(design.unshift, np.eye(design.n_model)[0] * self.family.origin, columns, columns)
+        return Terms(design.unshift[:, None], np.eye(design.n_model)[0] * self.family.origin, columns, columns)
 
     def predict(self, model: IndexModel, block: Array, offset: Array) -> Array:
         return self.family.mean(linear_index(model.coefficients, block) + offset)
@@ -99,35 +100,67 @@ class Numeric(Response):
 
 
 @dataclass(frozen=True, eq=False)
-class Unordered(Response):
-    """Categories, each compared with the first in a multinomial logistic model."""
-
+class _Categories(Response):
     name: str
     member: Mask  # (levels, n).
     levels: tuple[Any, ...]
 
-    model = "multinomial logistic"
     ratio = "odds ratio"
+    link: ClassVar[Link]
+
+    def predict(self, model: IndexModel, block: Array, offset: Array) -> Array:
+        return self.link.probabilities(linear_index(model.coefficients, block), np.array(True))
+
+    def gradient(self, model: IndexModel, block: Array, offset: Array, weights: Array) -> Array:
+        index, probabilities = linear_index(model.coefficients, block), self.predict(model, block, offset)
+        weighted = probabilities * weights[..., None, :]
+        each_level = np.eye(len(self.levels))[:, :, None]
+        return np.array([cross(self.link.chain(index, probabilities, weighted * own), block) for own in each_level])
+
+
+class Unordered(_Categories):
+    """Categories, each compared with the first."""
+
+    link = Multinomial()
+
+    @property
+    def model(self) -> str:
+        return f"multinomial logistic (against {self.levels[0]})"
 
     def fit(self, matrix: Matrix, weights: Array, offset: Array, start: IndexModel | None) -> IndexModel:
         responses = (self.member, np.broadcast_to(True, self.member.shape))
-        return fit_index_model(MeanLoss(matrix, Multinomial(), responses, weights, len(self.levels) - 1), start)
+        return fit_index_model(MeanLoss(matrix, self.link, responses, weights, len(self.levels) - 1), start)
 
     def terms(self, design: Design) -> Terms:
         n_indices, width = len(self.levels) - 1, design.n_model
         return Terms(
-            np.kron(np.eye(n_indices), design.unshift),
+            np.kron(np.eye(n_indices), design.unshift).reshape(-1, n_indices, width),
             np.zeros(n_indices * width),
             tuple(range(n_indices * width)),
             tuple(range(width)) * n_indices,
             tuple(level for level in self.levels[1:] for _ in range(width)),
         )
 
-    def predict(self, model: IndexModel, block: Array, offset: Array) -> Array:
-        return Multinomial().probabilities(linear_index(model.coefficients, block), np.array(True))
 
-    def gradient(self, model: IndexModel, block: Array, offset: Array, weights: Array) -> Array:
-        p = self.predict(model, block, offset)
-        own = np.eye(len(self.levels))[:, 1:, None]
-        slopes = (p[..., [level], :] * (own[level] - p[..., 1:, :]) for level in range(len(self.levels)))
-        return np.array([cross(slope * weights[..., None, :], block) for slope in slopes])
+class Ordered(_Categories):
+    """Ascending categories, with proportional odds. A level's intercept is for the log odds of it or a higher one."""
+
+    link = Ordinal()
+
+    @property
+    def model(self) -> str:
+        return f"proportional-odds ({' < '.join(map(str, self.levels))})"
+
+    def fit(self, matrix: Matrix, weights: Array, offset: Array, start: IndexModel | None) -> IndexModel:
+        return fit_index_model(SharedSlopes(matrix, self.link, (self.member,), weights, len(self.levels) - 1), start)
+
+    def terms(self, design: Design) -> Terms:
+        n_indices, shared = len(self.levels) - 1, range(1, design.n_model)
+        indices, columns = [*range(n_indices), *(0 for _ in shared)], (0,) * n_indices + tuple(shared)
+        return Terms(
+            np.eye(n_indices)[indices][:, :, None] * design.unshift[list(columns)][:, None, :],
+            np.zeros(len(columns)),
+            tuple(range(len(columns))),
+            columns,
+            self.levels[1:] + (None,) * len(shared),
+        )

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from equipoise.data.tables import Columns, Frame, Library, make_frame
 from equipoise.effects.regression import AveragePredictions
 from equipoise.effects.scales import SCALES, Contrasts, check_scale
-from equipoise.errors import check_choice
+from equipoise.errors import OptionError, check_choice
 from equipoise.inference.intervals import Estimates
 from equipoise.inference.joint import band_multiplier
 from equipoise.lazy import cached_property
+from equipoise.report.charts import curve_plot
+from equipoise.report.figure import Figure
 from equipoise.report.summary import Facts, Grid, Printable, Summary, number
 from equipoise.weighting.presenting import ContrastTable, interval_cells, ranges, with_labels
 from equipoise.weighting.uncertainty import Analysis
@@ -78,6 +81,26 @@ class Predictions(Printable):
         groups = [", ".join(f"{name} = {values[i]}" for name, values in rows.items()) for i in first + second]
         check_scale(scale, self.outcome, self.estimates.values[list(first + second)], groups)
         return Comparison(self, tuple(pairs), Contrasts(first, second, scale))
+
+    def plot(self) -> Figure:
+        """The predictions as a curve over the last variable that was set, which must be numeric, with their band."""
+        labels, numbers = self.label_rows(range(len(self.function.settings))), self._numbers
+        along = list(self.labels)[-1]
+        x = labels.pop(along)
+        if not all(isinstance(value, Real) for value in x):
+            raise OptionError(f"A curve needs numbers, and {along!r} has labels.", "Read the .table.")
+        band, kind = ("band_", "a simultaneous band") if self.band else ("", "pointwise intervals")
+        return curve_plot(
+            x,
+            numbers["estimate"],
+            x_title=along,
+            y_title=f"Mean {self.outcome}" if len(self._levels) == 1 else "Probability",
+            caption=f"Predicted {self.outcome} in the target population, with {kind} at {100 * self.level:g}%.",
+            lower=numbers[f"{band}lower"],
+            upper=numbers[f"{band}upper"],
+            series=[", ".join(map(str, row)) for row in zip(*labels.values(), strict=True)] or None,
+            series_title=", ".join(labels) or None,
+        )
 
     def summary(self) -> Summary:
         labels, numbers = self.label_rows(range(len(self.function.settings))), self._numbers

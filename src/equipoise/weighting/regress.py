@@ -1,5 +1,6 @@
 """From `regress`'s arguments to the estimator."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from equipoise.data.tables import Table
 from equipoise.data.treatment import Arms
 from equipoise.effects.families import Binomial, Family, Gaussian, LogBinomial, Poisson
 from equipoise.effects.regression import Coefficients, offset_values
-from equipoise.effects.responses import Numeric, Response, Unordered
+from equipoise.effects.responses import Numeric, Ordered, Response, Unordered
 from equipoise.errors import DataError, FormulaError, OptionError, check_choice, count, listing
 from equipoise.numerics.arrays import Mask, indicators
 from equipoise.weighting.analysis import PointAnalysis
@@ -38,7 +39,7 @@ NUMERIC_FAMILIES: dict[str, dict[str, Family]] = {
     "binomial": {"logit": Binomial(), "log": LogBinomial()},
     "poisson": {"log": Poisson()},
 }
-FAMILIES = (*NUMERIC_FAMILIES, "multinomial")
+FAMILIES = (*NUMERIC_FAMILIES, "multinomial", "ordinal")
 
 
 def regress(
@@ -48,6 +49,7 @@ def regress(
     family: str = "gaussian",
     link: str | None = None,
     offset: str | None = None,
+    levels: Sequence[Any] | None = None,
     se: Any = "sandwich",
     level: float = 0.95,
 ) -> Regression:
@@ -58,7 +60,7 @@ def regress(
     if isinstance(arms := sample.treatment, Arms):
         refuse_lone_units(analysis, arms.codes, [arms.describe(arm) for arm in range(len(arms))])
     offsets = None if offset is None else sample.design_for(parse_terms(offset), sample.used)
-    function = make_coefficients(sample.table, _design(sample, model), analysis.observed, family, link, offsets)
+    function = make_coefficients(sample.table, _design(sample, model), analysis.observed, family, link, offsets, levels)
     context = Context(sample.table.library, sample.treatment, None, (target_fact(analysis),), judge(analysis))
     return fit_regression(analysis, function, context, se, level)
 
@@ -76,7 +78,13 @@ def _design(sample: Sample, formula: Formula) -> Design:
 
 
 def make_coefficients(
-    table: Table, design: Design, rows: Mask | None, family: str, link: str | None, offset: Design | None
+    table: Table,
+    design: Design,
+    rows: Mask | None,
+    family: str,
+    link: str | None,
+    offset: Design | None,
+    levels: Sequence[Any] | None = None,
 ) -> Coefficients:
     """The regression of the design's response, read from the table in these `rows` (None for all)."""
     check_choice("family", family, FAMILIES)
@@ -93,12 +101,15 @@ def make_coefficients(
         )
     response: Response
     if (likelihood := links[link or next(iter(links))]) is not None:
+        if levels is not None:
+            raise OptionError(f"The {family} family takes no levels.", "Leave them out.")
         response = _numeric(table, name, rows, likelihood, offset)
     elif offset is not None:
         raise OptionError(f"The {family} family takes no offset.", "Leave it out.")
     else:
-        outcome = _categories(table, name, rows)
-        response = Unordered(name, indicators(np.maximum(outcome.codes, 0), len(outcome.levels)), outcome.levels)
+        outcome = _in_order(name, _categories(table, name, rows), levels, ordinal=family == "ordinal")
+        kind = Ordered if family == "ordinal" else Unordered
+        response = kind(name, indicators(np.maximum(outcome.codes, 0), len(outcome.levels)), outcome.levels)
     return Coefficients(design, response, rows, offset)
 
 
@@ -125,3 +136,23 @@ def _categories(table: Table, name: str, rows: Mask | None) -> Factor:
             "Merge levels, or choose another family.",
         )
     return outcome
+
+
+def _in_order(name: str, outcome: Factor, levels: Sequence[Any] | None, *, ordinal: bool) -> Factor:
+    known = outcome.levels
+    if levels is None:
+        # Text, and categories that were given no order, arrive sorted: high, low, medium.
+        if ordinal and all(isinstance(level, str) for level in known) and list(known) == sorted(known):
+            raise OptionError(
+                f"The levels of {name!r} are in alphabetical order ({listing(known)}), which may not be theirs.",
+                "List them from the lowest in levels=.",
+            )
+        return outcome
+    found = [outcome.position(level) for level in levels] if isinstance(levels, Iterable) else []
+    order = [position for position in found if position is not None]
+    if len(order) < len(found) or sorted(order) != list(range(len(known))):
+        raise OptionError(
+            f"levels={levels!r} are not those that {name!r} has.",
+            f"List {listing(map(repr, known), MAX_LEVELS)} once each.",
+        )
+    return outcome.recode([known[position] for position in order], np.argsort(order))
