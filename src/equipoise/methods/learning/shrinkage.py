@@ -6,6 +6,7 @@ term that chance made look useful, so each τ is also drawn towards the one shar
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,21 +15,34 @@ from equipoise.numerics.arrays import Array
 from equipoise.numerics.blocks import gram
 from equipoise.numerics.links import softplus
 
-ROUNDS = 10
-FIRST_VARIANCE = {"line": 1.0, "curve": 0.03, "product": 0.003, "surface": 0.003}
-POOLING = 0.5  # The degrees of freedom that a group borrows from its kind.
+ROUNDS = 6
+FIRST_VARIANCE = {"line": 0.2, "curve": 0.005, "product": 0.0005, "surface": 0.0005}
+POOLING = 2.0  # The degrees of freedom that a group borrows from its kind.
 MOST_VARIANCE = 25.0  # On the log odds, this keeps a covariate that separates the arms from giving scores of 0 and 1.
 
 
-def fit_shrunk(groups: Sequence[Group], response: Array, weights: Array, *, logistic: bool) -> Array:
-    """The coefficients of `stack(groups)`."""
+@dataclass(frozen=True, eq=False)
+class Shrunk:
+    """The coefficients of stacked groups and, for a logistic model, a square root of their posterior covariance."""
+
+    coefficients: Array
+    root: Array | None = None
+
+    def index(self, groups: Sequence[Group]) -> Array:
+        """The mean, or the log odds of the posterior mean probability, which is less extreme where data are few."""
+        columns = stack(groups)
+        variance = 0.0 if self.root is None else np.square(self.root @ columns).sum(axis=0)
+        return np.asarray(self.coefficients @ columns / np.sqrt(1 + np.pi / 8 * variance))
+
+
+def fit_shrunk(groups: Sequence[Group], response: Array, weights: Array, *, logistic: bool) -> Shrunk:
     from scipy.linalg import lapack
 
     columns, mean = stack(groups), np.average(response, weights=weights)
     coefficients = np.zeros(len(columns))
     if response.min() == response.max():
         coefficients[0] = (np.inf if mean else -np.inf) if logistic else mean
-        return coefficients
+        return Shrunk(coefficients)
     group = np.repeat(np.arange(len(groups)), [len(own.columns) for own in groups])
     _, kind = np.unique([own.kind for own in groups], return_inverse=True)
     variances = np.array([FIRST_VARIANCE[own.kind] for own in groups])
@@ -62,10 +76,9 @@ def fit_shrunk(groups: Sequence[Group], response: Array, weights: Array, *, logi
         squares, freedom = np.bincount(group, np.square(coefficients[1:])), np.bincount(group, freedom[1:])
         shared = (np.bincount(kind, squares) / np.bincount(kind, freedom))[kind]
         variances = ((squares + POOLING * shared) / (freedom + POOLING)).clip(1e-9, MOST_VARIANCE)
-    if not logistic:
-        coefficients *= sd
-        coefficients[0] += mean
-    return coefficients
+    if logistic:
+        return Shrunk(coefficients, root)
+    return Shrunk(np.append(mean + sd * coefficients[0], sd * coefficients[1:]))
 
 
 def _damped(step: Array, start: Array, columns: Array, response: Array, weights: Array, penalty: Array) -> Array:

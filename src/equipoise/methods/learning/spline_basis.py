@@ -1,5 +1,6 @@
 """The columns of a smooth model: lines, curves, products and surfaces, in groups that are shrunk together."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
@@ -9,7 +10,8 @@ import numpy as np
 
 from equipoise.numerics.arrays import Array
 
-SURFACE_SIZE = 3  # A surface multiplies each covariate's first few functions by the other's.
+SURFACE_COLUMNS = 250  # Shared among all surfaces, each the products of two covariates' first few functions.
+TAIL_ROWS = 20  # Curves are flat over the most extreme rows, which are too few to say how they bend.
 
 
 class Group(NamedTuple):
@@ -23,7 +25,7 @@ class Smooth:
     """One covariate's functions, smoothest first, each with a size that says how much of it to expect.
 
     The curves are cubic splines of the covariate's normal score, so a skewed one gets resolution where its rows are.
-    They are flat beyond the data, where only the line goes on.
+    They are flat in the far tails, where only the line goes on.
     """
 
     centre: float
@@ -35,8 +37,10 @@ class Smooth:
         from scipy.interpolate import PchipInterpolator
         from scipy.special import ndtri
 
-        distinct, counts = np.unique(values, return_counts=True)
         centre, sd = float(values.mean()), float(values.std()) or 1.0
+        ordered, tail = np.sort(values), min(TAIL_ROWS, len(values) // 20)
+        values = ordered.clip(ordered[tail], ordered[-1 - tail])
+        distinct, counts = np.unique(values, return_counts=True)
         if len(distinct) < 3:
             return cls(centre, sd)
         scores = ndtri((counts.cumsum() - counts / 2) / len(values))
@@ -80,8 +84,9 @@ class Basis:
         groups = [Group("line", smooth.line(features[:, j]), j) for j, smooth in enumerate(self.smooths)]
         functions = {j: self.smooths[j].functions(features[:, j]) for j in {*self.curved, *self.multiplied}}
         groups += [Group("curve", functions[j], j) for j in self.curved if len(functions[j]) > 1]
+        side = min(math.isqrt(SURFACE_COLUMNS // max(math.comb(len(self.blended), 2), 1)), 6)
         for j, k in combinations(self.multiplied, 2):
-            size = SURFACE_SIZE if j in self.blended and k in self.blended else 1
+            size = side if j in self.blended and k in self.blended else 1
             pieces = [f * g for f, g in product(functions[j][:size], functions[k][:size])]
             groups.append(Group("product", pieces[0][None]))
             if len(pieces) > 1:

@@ -6,8 +6,8 @@ import numpy as np
 
 from equipoise.errors import OptionError
 from equipoise.methods.learning.learner import EXEMPTIONS, Learner, check_whole
-from equipoise.methods.learning.shrinkage import fit_shrunk
-from equipoise.methods.learning.spline_basis import Basis, Smooth, stack
+from equipoise.methods.learning.shrinkage import Shrunk, fit_shrunk
+from equipoise.methods.learning.spline_basis import Basis, Smooth
 from equipoise.methods.learning.task import Predictions, Predictor, Split, Task
 from equipoise.numerics.arrays import Array
 
@@ -55,7 +55,7 @@ class Splines(Learner):
             models = [self._learn(task, smooths, rows, own * 1.0, weights) for own in responses]
 
             def predict(new: Array) -> Array:
-                index = np.array([coefficients @ stack(basis.groups(new)) for basis, coefficients in models])
+                index = np.array([model.index(basis.groups(new)) for basis, model in models])
                 if not task.n_classes:
                     return index
                 rates = 1 / (1 + np.exp(-(np.vstack([-index, index]) if len(index) == 1 else index)))
@@ -67,15 +67,15 @@ class Splines(Learner):
 
     def _learn(
         self, task: Task, smooths: list[Smooth], rows: Array, response: Array, weights: Array
-    ) -> tuple[Basis, Array]:
-        def fit(basis: Basis) -> Array:
+    ) -> tuple[Basis, Shrunk]:
+        def fit(basis: Basis) -> Shrunk:
             return fit_shrunk(basis.groups(rows), response, weights, logistic=task.n_classes > 0)
 
         def strongest(basis: Basis) -> list[int]:
             """The covariates by the variance of their part of the fit. The arm, if it is among them, comes first."""
             groups, parts = basis.groups(rows), np.zeros(rows.T.shape)
             ends = np.cumsum([1, *(len(group.columns) for group in groups)])
-            for group, coefficients in zip(groups, np.split(fit(basis), ends)[1:], strict=False):
+            for group, coefficients in zip(groups, np.split(fit(basis).coefficients, ends)[1:], strict=False):
                 parts[group.covariate] += coefficients @ group.columns
             strength = parts.var(axis=1)
             strength[len(strength) - task.n_arm_columns :] = np.inf

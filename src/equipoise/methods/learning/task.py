@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from equipoise.data.design import Design
 from equipoise.data.sample import Sample
 from equipoise.data.treatment import Arms
 from equipoise.errors import FitError
+from equipoise.lazy import cached_property
 from equipoise.methods.estimands import Estimand
 from equipoise.methods.folds import make_folds
 from equipoise.numerics.arrays import Array, Codes
