@@ -32,7 +32,10 @@ def by_series(
 ) -> dict[str, Any]:
     """Encodings of the field `series`: colour, and `"shape"` or `"strokeDash"` if asked. One series has no legend."""
     domain = list(dict.fromkeys(labels))
-    legend = {"title": title} | ({"symbolSize": 500, "symbolType": "stroke"} if "strokeDash" in cues else {})
+    columns = min(4, max(1, 64 // (8 + max(map(len, domain), default=0))))  # As many as fit above the chart.
+    legend = {"title": title, "columns": columns} | (
+        {"symbolSize": 500, "symbolType": "stroke"} if "strokeDash" in cues else {}
+    )
     ranges: dict[str, Sequence[Any]] = {"color": colours, "shape": SHAPES, "strokeDash": [list(d) for d in DASHES]}
     return {
         channel: {

@@ -33,7 +33,7 @@ THEME: dict[str, Any] = {
         "labelFlush": False,
     },
     "axisQuantitative": {"tickCount": 6},
-    "legend": {**_TEXT, "orient": "top", "labelLimit": 260, "titleLimit": 400, "columns": 4, "symbolOpacity": 1},
+    "legend": {**_TEXT, "orient": "top", "labelLimit": 260, "titleLimit": 400, "symbolOpacity": 1},
     "header": {**_TEXT, "labelFontSize": 12},
     "title": {"fontSize": 12, "fontWeight": "normal", "anchor": "start", "color": INK},
     "range": {"category": list(COLOURS), "symbol": list(SHAPES)},

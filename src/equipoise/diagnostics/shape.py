@@ -1,0 +1,110 @@
+"""Balance beyond the means: powers, products, and the overlap of whole distributions."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from equipoise.data.design import Design
+from equipoise.diagnostics.balance import ArmBalance
+from equipoise.numerics.arrays import Array, Codes, indicators, ratio
+from equipoise.numerics.blocks import cross, gram
+from equipoise.numerics.moments import weighted_quantiles
+
+OVERLAP_BINS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Differences:
+    """Absolute standardised differences between the pair of arms furthest apart, one for each name."""
+
+    names: list[str]
+    before: Array
+    after: Array
+
+
+def main_columns(design: Design) -> list[int]:
+    """Among the reported columns, those of each variable's first term, and its flag for missing values."""
+    first: dict[str, str] = {}
+    columns = (design.columns[position] for position in design.reported)
+    return [
+        i
+        for i, column in enumerate(columns)
+        if len(column.variables) == 1 and first.setdefault(column.variables[0], column.term) == column.term
+    ]
+
+
+def higher_order(balance: ArmBalance) -> tuple[Differences, Differences]:
+    """Balance on squares and cubes, and on two-way products.
+
+    Columns are centred first. The raw square of a variable far from 0 is almost a line in it, and would look balanced
+    whenever the mean was.
+    """
+    design, n_arms, main = balance.design, len(balance.arms), main_columns(balance.design)
+    if not main:
+        nothing = Differences([], np.zeros(0), np.zeros(0))
+        return nothing, nothing
+    moments = balance.moments[:n_arms]
+    centre = ((moments.total * moments.mean).sum(axis=0) / moments.total.sum())[main, None]
+    unit = np.sqrt(moments.variance.mean(axis=0))[main, None]
+    unit[unit == 0] = 1
+
+    def sums(block: Array, codes: Codes, before: Array, after: Array) -> tuple[Array, ...]:
+        member, z = indicators(codes, n_arms), (block - centre) / unit
+        weights, squares = np.concatenate([before * member, after * member]), z * z
+        cubes = squares * z
+        return (
+            np.array([gram(own, z) for own in weights]),
+            np.array([gram(own, squares) for own in weights[:n_arms]]),
+            cross(weights, cubes),
+            cross(weights[:n_arms], cubes * cubes),
+        )
+
+    matrix = design.matrix.select([design.reported[i] for i in main])
+    products, products_squared, cubes, cubes_squared = matrix.sum(
+        sums, balance.arms.codes, balance.before, balance.after
+    )
+
+    def differences(names: list[str], first: Array, second: Array) -> Differences:
+        totals = balance.moments.total[: 2 * n_arms]
+        means, mean_squares = ratio(first, totals), ratio(second, totals[:n_arms])
+        variance = (mean_squares - np.square(means[:n_arms])).mean(axis=0)
+        sd = np.sqrt(np.where(variance > 1e-12 * mean_squares.mean(axis=0), variance, 0))
+        return Differences(names, *(ratio(np.ptp(part, axis=0), sd) for part in np.split(means, 2)))
+
+    columns = [design.columns[design.reported[i]] for i in main]
+    many = [j for j, i in enumerate(main) if not balance.is_binary(i)]
+    pairs = [(j, k) for j, k in combinations(range(len(main)), 2) if columns[j].variables != columns[k].variables]
+    left, right = [j for j, _ in pairs], [k for _, k in pairs]
+    return (
+        differences(
+            [f"{columns[j].name}{power}" for power in "²³" for j in many],
+            np.hstack([products[:, many, many], cubes[:, many]]),
+            np.hstack([products_squared[:, many, many], cubes_squared[:, many]]),
+        ),
+        differences(
+            [f"{columns[j].name} × {columns[k].name}" for j, k in pairs],
+            products[:, left, right],
+            products_squared[:, left, right],
+        ),
+    )
+
+
+def overlap_coefficients(balance: ArmBalance, position: int) -> Array:
+    """The share of their distributions that the two arms furthest apart have in common, before and after weighting.
+
+    The distributions are taken over the deciles of the design's column, so its scale makes no difference.
+    """
+    values = balance.design.matrix.column(position)
+    cuts = np.unique(weighted_quantiles(values, balance.before, np.arange(1, OVERLAP_BINS) / OVERLAP_BINS))
+    # A value that fills a whole decile gets a bin to itself, or a rare 0 beside a common 1 would share its bin.
+    bins = np.searchsorted(cuts, values) * 2
+    heavy = np.bincount(bins // 2, balance.before * np.isin(values, cuts), len(cuts) + 1)
+    bins += np.isin(values, cuts[heavy[:-1] >= balance.before.sum() / OVERLAP_BINS])
+    n_arms, n_bins = len(balance.arms), 2 * len(cuts) + 2
+    found = []
+    for weights in (balance.before, balance.after):
+        totals = np.bincount(bins * n_arms + balance.arms.codes, weights, n_bins * n_arms).reshape(n_bins, n_arms)
+        shares = ratio(totals, totals.sum(axis=0))
+        found.append(min(np.minimum(shares[:, a], shares[:, b]).sum() for a, b in balance.pairs))
+    return np.array(found)

@@ -1,0 +1,79 @@
+"""A paper's paragraph on methods, written from what was done."""
+
+from collections.abc import Iterator, Sequence
+
+from equipoise.data.treatment import Arms
+from equipoise.effects.scales import SCALES
+from equipoise.errors import count, listing
+from equipoise.methods.given import Scores, Weights
+from equipoise.report.summary import Facts
+from equipoise.version import __version__
+from equipoise.weighting.analysis import PointAnalysis
+from equipoise.weighting.balance import check_balance
+from equipoise.weighting.describe import design_facts, judge
+from equipoise.weighting.effect import Effect
+from equipoise.weighting.overlap import Overlap
+from equipoise.weighting.plots import own_effects
+
+# A sentence for each line of the printed summary that the opening does not cover. Any other line keeps its label.
+_SENTENCES = {
+    "Stabilised": "The weights were stabilised {}.",
+    "Lost": "Loss to follow-up ({}) was allowed for by inverse probability of censoring weights.",
+    "Dropped": "We left out {}.",
+    "Filled in": "Values were missing in {}; numbers got the median and a flag, and factors a level of their own.",
+    "Trimmed": "We trimmed {}.",
+    "Truncated": "We truncated the weights: {}.",
+    "Redundant": "Some terms were redundant ({}).",
+    "Note": "{}",
+}
+_OPENING = ("Compares", "Target", "Method", "Covariates")
+
+
+def methods_paragraph(analysis: PointAnalysis, effects: Effect | Sequence[Effect] = ()) -> str:
+    sentences = [*_design(analysis), *_checks(analysis), *map(_estimation, own_effects(analysis, effects))]
+    assumptions = (
+        "A causal reading assumes no unmeasured confounding, positivity and a well-defined treatment, which these "
+        "checks cannot establish."
+    )
+    return " ".join([*sentences, assumptions, f"The analysis used Equipoise {__version__}."])
+
+
+def _design(analysis: PointAnalysis) -> Iterator[str]:
+    facts, sample, options = list(design_facts(analysis)), analysis.sample, analysis.options
+    opening = dict(facts)
+    yield f"We compared {opening['Compares']} in {count(int(analysis.kept.sum()), 'observation')}, using weights."
+    yield f"The estimand was the {analysis.recipe.estimand.name}, whose target population is {analysis.population}."
+    terms = listing(dict.fromkeys(column.term for column in sample.design.columns[1 : sample.design.n_model]), 5_000)
+    if isinstance(analysis.recipe.method, Scores | Weights):
+        yield f"We used {opening['Method']} as given, and checked balance on {terms or 'no covariates'}."
+    else:
+        yield f"The weights came from {opening['Method']}, with {terms or 'no covariates'}."
+    if options.sampling_weights is not None:
+        yield f"The sampling weights in {options.sampling_weights} entered each fitted model and the final weights."
+    for label, words in facts:
+        if label not in _OPENING:
+            yield _SENTENCES.get(label, f"{label}: {{}}.").format(words)
+
+
+def _checks(analysis: PointAnalysis) -> Iterator[str]:
+    balance, overlap, verdict = check_balance(analysis), Overlap(analysis), judge(analysis)
+    if balance.statistics.names:
+        yield f"After weighting, {balance.worst.replace(' is ', ' was ', 1)}."
+        if isinstance(analysis.sample.treatment, Arms):
+            yield "Differences were standardised by the arms' pooled standard deviation before weighting."
+    sizes = (
+        f"{own.ess:,.0f} of {own.n:,} for {name}" for own, name in zip(overlap.by_arm, overlap.groups, strict=True)
+    )
+    yield f"The effective sample size was {listing(sizes, 50)}."
+    if failures := [finding.problem for finding in verdict.findings if finding.level == "fail"]:
+        yield f"The design failed its checks. {' '.join(failures)}"
+    yield from (finding.problem for finding in verdict.findings if finding.level == "caution")
+
+
+def _estimation(effect: Effect) -> str:
+    lines = [item for part in effect.describe([], None).parts if isinstance(part, Facts) for item in part.items]
+    details = "; ".join(f"{label.lower().replace('error', 'standard error')}: {w.rstrip('.')}" for label, w in lines)
+    return (
+        f"The effect on {effect.outcome} was estimated as the {SCALES[effect.scale]}, with a {100 * effect.level:g}% "
+        f"confidence interval ({details})."
+    )
