@@ -16,7 +16,8 @@ from equipoise.report.charts import UNWEIGHTED, forest_plot, love_plot
 from equipoise.report.figure import Figure
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.balance import check_balance
-from equipoise.weighting.effect import Effect, estimate_effect
+from equipoise.weighting.effect import Effect
+from equipoise.weighting.estimating import estimate_effect
 from equipoise.weighting.fit_and_balance import calibration_by_arm
 from equipoise.weighting.groups import Groups
 from equipoise.weighting.overlap import Overlap
