@@ -1,7 +1,7 @@
 """The tests that every method passes, for each treatment type and estimand that its support lists.
 
 A test file subclasses `Contract` under `@every_use(methods)`. A method that cannot pass a test by its nature names it,
-without the `test_` prefix, in its support's exemptions.
+without the `test_` prefix, in the exemptions of its support or of one of its options.
 """
 
 import pickle
@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 
 import equipoise as eq
 from equipoise.effects.means import Hajek
+from equipoise.methods.estimands import ESTIMANDS
 
 from support import assert_influence_matches_nudges, load
 
@@ -47,13 +48,20 @@ class Use:
         return np.array([estimate.values, errors])[:, estimate.values.argsort()]
 
 
-def every_use(methods, kinds=tuple(TREATMENTS)):
-    uses = [Use(method, kind, name) for method in methods for kind in kinds for name in getattr(method.support, kind)]
+def every_use(methods, kinds=tuple(TREATMENTS), estimands=ESTIMANDS):
+    uses = [
+        Use(method, kind, name)
+        for method in methods
+        for kind in kinds
+        for name in getattr(method.support, kind)
+        if name in estimands and all(kind in option.kinds for option in method.chosen_options().values())
+    ]
     return pytest.mark.parametrize("use", uses, ids=lambda use: f"{use.method}-{use.kind}-{use.estimand}")
 
 
 class Contract:
     rtol = 1e-7
+    keeps_settings = False  # A refit keeps a tolerance, a penalty or a cut point that a fresh fit would set anew.
 
     @pytest.fixture
     def data(self):
@@ -61,8 +69,9 @@ class Contract:
 
     @pytest.fixture(autouse=True)
     def _exemptions(self, request, use):
-        if reason := use.method.support.exemptions.get(request.function.__name__.removeprefix("test_")):
-            pytest.skip(reason)
+        for row in (use.method.support, *use.method.chosen_options().values()):
+            if reason := row.exemptions.get(request.function.__name__.removeprefix("test_")):
+                pytest.skip(reason)
 
     def test_relabelled_arms(self, use, data):
         relabelled, options = {
@@ -109,7 +118,9 @@ class Contract:
         estimator = use.estimator(data, analysis)
         together = estimator(analysis.refit(batch))
         for member, case_weights in enumerate(batch):
-            alone = estimator(analysis.recipe.fit(case_weights).weights)
+            alone = estimator(
+                analysis.refit(case_weights) if self.keeps_settings else analysis.recipe.fit(case_weights).weights
+            )
             assert_allclose(together.values[:, member], alone.values, 1e-6)
             assert_allclose(together.influence()[:, member], alone.influence(), atol=1e-6)
 

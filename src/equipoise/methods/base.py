@@ -16,6 +16,17 @@ from equipoise.numerics.stages import Stage
 # With three or more arms there is no one untreated group: the ATT with `treated=` names any arm as the target.
 ALL_FOR_ARMS = ("ATE", "ATT", "ATO", "ATM", "ATEN")
 
+ARMS = ("binary", "categorical")
+KINDS = (*ARMS, "continuous")
+
+
+@dataclass(frozen=True)
+class Option:
+    """Where an option applies, and which contract tests it is exempt from, once it is moved off its default."""
+
+    kinds: tuple[str, ...]
+    exemptions: Mapping[str, str] = field(default_factory=dict)
+
 
 @dataclass(frozen=True)
 class Support:
@@ -26,6 +37,7 @@ class Support:
     continuous: tuple[str, ...] = ()
     batched: bool = True  # `fit` takes a batch of case weights.
     exemptions: Mapping[str, str] = field(default_factory=dict)  # Contract tests that it fails by its nature, and why.
+    options: Mapping[str, Option] = field(default_factory=dict)  # One that is not listed applies everywhere.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +75,13 @@ class Method(ABC):
         """The columns that it reads from the table, beyond the formula's."""
         return ()
 
+    def chosen_options(self) -> dict[str, Option]:
+        """Those of its support's options that are not at their defaults."""
+        listed = self.support.options.items()
+        return {name: option for name, option in listed if getattr(self, name) != getattr(type(self), name)}
+
     def check(self, treatment: Treatment, estimand: str) -> None:
-        """Refuse a treatment or an estimand that it does not support."""
+        """Refuse a treatment, an estimand or an option that it does not support."""
         offered = getattr(self.support, treatment.kind)
         if not offered:
             raise OptionError(
@@ -76,6 +93,18 @@ class Method(ABC):
                 f"The method {self.name!r} has no {estimand} for a {treatment.kind} treatment.",
                 f"Choose {listing(offered, conjunction='or')}, or another method.",
             )
+        for name, option in self.chosen_options().items():
+            if treatment.kind not in option.kinds:
+                raise OptionError(
+                    f"{name}={getattr(self, name)!r} is for a {listing(option.kinds, conjunction='or')} treatment, "
+                    f"and {treatment.name!r} is {treatment.kind}.",
+                    f"Leave out {name}=.",
+                )
+
+
+def check_flag(option: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise OptionError(f"{option}={value!r} is not understood.", "Pass True or False.")
 
 
 def fit_from_scores(

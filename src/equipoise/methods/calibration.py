@@ -31,7 +31,7 @@ def calibrate(
     assert population is not None, "these methods offer only the estimands that need no score"
     weighted = [arm for arm in range(len(arms)) if arm != estimand.focal]
     # Two arms may miss the target in opposite directions, so each gets half of the tolerance between them.
-    conditions = method.conditions(sample, population.values, case_weights, start)
+    conditions = method.conditions(sample, estimand, case_weights, start)
     conditions = replace(conditions, share=1.0 if len(weighted) == 1 else 0.5)
     design, models, succeeded = conditions.design, [], np.array(True)
     for i, arm in enumerate(weighted):

@@ -1,23 +1,27 @@
 """The covariate balancing propensity score."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
 from equipoise.data.sample import Sample
 from equipoise.data.treatment import Arms, Treatment
-from equipoise.methods.base import Fit, Support, fit_from_scores
+from equipoise.errors import OptionError
+from equipoise.methods.base import ARMS, Fit, Option, Support, check_flag, fit_from_scores
 from equipoise.methods.calibration import calibrate
-from equipoise.methods.conditions import BalancedFit, Balancing, Conditions
+from equipoise.methods.conditions import OPTIONS, BalancedFit, Balancing, Conditions
 from equipoise.methods.estimands import MODEL_FREE, Estimand
+from equipoise.methods.likelihood import finite_scores, likelihood_of
 from equipoise.methods.reach import arms_apart
-from equipoise.methods.scores import IndexScores, NamedModel
-from equipoise.numerics.arrays import Array, constant
+from equipoise.numerics.arrays import Array, Mask
 from equipoise.numerics.index_model import IndexModel, MeanLoss, fit_index_model
-from equipoise.numerics.links import Logit
+from equipoise.numerics.links import logistic_link
+from equipoise.numerics.moment_model import MomentLoss, Multipliers, fit_moments
 from equipoise.numerics.tilting import Exponential
 
 _FLOOR = -100.0  # The mean loss is this low only if the average row's score is within e^−100 of certainty.
+_MAX_RESCALINGS = 50
 
 
 @dataclass(frozen=True)
@@ -29,24 +33,48 @@ class CBPS(Balancing):
         interactions: Also balance the product of every pair of covariates.
         quantiles: Also balance the share of rows at or below these quantiles of each numeric covariate.
         tolerance: The largest standardised difference to allow between any two arms. With 0, balance is exact.
+        over_identified: Also ask the score to solve the likelihood's equations. Balance is then close but not exact,
+            and the J test says whether the two sets of conditions agree.
     """
 
+    over_identified: bool = False
+
     name = "cbps"
-    support = Support(binary=MODEL_FREE)
+    support = Support(
+        binary=MODEL_FREE,
+        categorical=("ATE", "ATT"),
+        options=OPTIONS | {"tolerance": Option(("binary",)), "over_identified": Option(ARMS)},
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_flag("over_identified", self.over_identified)
+        if self.over_identified and self.tolerance:
+            raise OptionError(
+                "An over-identified fit trades balance for likelihood, and has no bound on it.",
+                "Leave out tolerance= or over_identified=.",
+            )
 
     def describe(self, treatment: Treatment) -> str:
-        return f"the covariate balancing propensity score, for balance {self.describe_conditions()}"
+        kind = "over-identified " * self.over_identified
+        return f"the {kind}covariate balancing propensity score, for balance {self.describe_conditions()}"
 
     def fit(self, sample: Sample, estimand: Estimand, case_weights: Array, start: Fit | None = None) -> Fit:
-        if estimand.focal is not None:  # The odds against the target arm are then an exponential tilt.
+        if estimand.focal is not None and not self.over_identified:  # Each arm's weight is then a tilt of its own.
             return calibrate(self, Exponential(), sample, estimand, case_weights, start, with_scores=True)
-        arms = sample.arms
-        conditions = self.conditions(sample, constant(1.0, sample.n_rows), case_weights, start)
-        model = _equate_two(conditions, arms, case_weights, start.models[0].model if start else None)
-        if not model.solution.converged.ndim and not model.solution.converged:
+        arms, previous = sample.arms, start.models[0].model if start else None
+        conditions = self.conditions(sample, estimand, case_weights, start)
+        if len(arms) > 2 or self.over_identified:
+            model, sound = _by_moments(
+                conditions, arms, Multipliers(estimand.focal, self.over_identified), case_weights, previous
+            )
+        else:
+            conditions, model = _by_loss(conditions, arms, case_weights, previous)
+            sound = conditions.met_by(model)
+        if not sound.ndim and not sound:
             raise arms_apart(conditions, arms, case_weights)
-        named = NamedModel(model, conditions.design, (arms.describe(1),), odds=True)
-        scores = IndexScores(named, Logit(), np.broadcast_to(True, arms.member.shape[-2:]))
+        model = replace(model, solution=replace(model.solution, converged=sound))
+        scores = finite_scores(model, conditions.design, arms, logistic_link(len(arms)))
         return BalancedFit(**vars(fit_from_scores(scores, sample, estimand, case_weights)), conditions=conditions)
 
 
@@ -63,9 +91,37 @@ class _EqualTotals:
         return np.asarray(np.exp((1.0 - 2.0 * responses[0]) * index))
 
 
-def _equate_two(conditions: Conditions, arms: Arms, case_weights: Array, start: IndexModel | None) -> IndexModel:
-    """A fit that counts as converged only where its balance was verified."""
-    matrix, treated = conditions.design.model, arms.member[..., 1:, :]
-    objective = MeanLoss(matrix, _EqualTotals(), (treated,), case_weights, lasso=conditions.allowance, floor=_FLOOR)
-    model = fit_index_model(objective, start)
-    return replace(model, solution=replace(model.solution, converged=conditions.met_by(model)))
+def _by_loss(
+    conditions: Conditions, arms: Arms, case_weights: Array, start: IndexModel | None
+) -> tuple[Conditions, IndexModel]:
+    """The gradient is the difference in totals over the sample's size. A tolerance is on means, whose divisor is the
+    weights' own total, so a first fit rescales its allowance until the two agree.
+    """
+    objective = MeanLoss(
+        conditions.design.model, _EqualTotals(), (arms.member[..., 1:, :],), case_weights, floor=_FLOOR
+    )
+    model = fit_index_model(replace(objective, lasso=conditions.allowance), start)
+    for _ in range(_MAX_RESCALINGS if conditions.tolerance and start is None else 0):
+        treated = objective.responses[0][..., 0, :] * case_weights
+        with np.errstate(all="ignore"):
+            total = np.where(treated > 0, treated * (1 + np.exp(-model.index()[..., 0, :])), 0.0).sum(axis=-1)
+        share = np.where(model.solution.converged, total / objective.total_weight, 1.0)[..., None]
+        if np.abs(share / conditions.share - 1).max() < 1e-8:
+            break
+        conditions = replace(conditions, share=share)
+        model = fit_index_model(replace(objective, lasso=conditions.allowance), model)
+    return conditions, model
+
+
+def _by_moments(
+    conditions: Conditions, arms: Arms, multipliers: Multipliers, case_weights: Array, start: IndexModel | None
+) -> tuple[IndexModel, Mask]:
+    likelihood = likelihood_of(conditions.design, arms, logistic_link(len(arms)), case_weights)
+    first = fit_index_model(likelihood, cast(MomentLoss, start.objective).first if start else None)
+    if not first.solution.converged.any():
+        return first, first.solution.converged
+    model = fit_moments(first, multipliers, start)
+    if multipliers.with_likelihood:
+        return model, model.solution.converged
+    gaps = np.abs(model.objective.by_multiplier(model.objective.moments(model.solution.coefficients))).max(axis=-2)
+    return model, model.solution.converged & conditions.within(gaps).all(axis=-1)

@@ -14,13 +14,16 @@ from equipoise.data.formula import Expression, Formula, Term
 from equipoise.data.sample import Sample
 from equipoise.data.treatment import Arms
 from equipoise.errors import OptionError, listing
-from equipoise.methods.base import Fit, Method
-from equipoise.numerics.arrays import Array, Mask, multiply
+from equipoise.methods.base import KINDS, Fit, Method, Option, check_flag
+from equipoise.methods.estimands import Estimand
+from equipoise.numerics.arrays import Array, Mask
 from equipoise.numerics.index_model import IndexModel
 from equipoise.numerics.moments import column_moments, weighted_quantiles
 
 MAX_MOMENTS = 6
 VERIFIED = 1e-5  # A mean that misses by more standard deviations than this is not balanced. Fits reach about 1e-9.
+
+OPTIONS = {"interactions": Option(KINDS, {"duplicated_column": "A column's product with its copy is its square."})}
 
 # Subgroups are fitted one after another on the same rows, and must not each keep a copy of the same larger design.
 _designs: WeakValueDictionary[tuple[int, Formula], Design] = WeakValueDictionary()
@@ -115,19 +118,15 @@ class Balancing(Method):
         key = (id(scope), formula)
         return _designs.get(key) or _designs.setdefault(key, build_design(formula, scope))
 
-    def conditions(self, sample: Sample, target: Array, case_weights: Array, start: Fit | None) -> Conditions:
-        """For the arms of `sample`, where `target` is 1 in the rows of the target population."""
+    def conditions(self, sample: Sample, estimand: Estimand, case_weights: Array, start: Fit | None) -> Conditions:
+        """For the arms of `sample`."""
         if isinstance(start, BalancedFit):
             return start.conditions
-        design = self.expanded_design(sample.design, multiply(case_weights, target))
+        target = case_weights if estimand.focal is None else case_weights * sample.arms.member[..., estimand.focal, :]
+        design = self.expanded_design(sample.design, target)
         if self.tolerance:  # Then a factor's first level is no longer implied by the others.
             design = replace(design, n_model=len(design.columns))
         return Conditions(design, _pooled_sd(design, sample.arms, case_weights), self.tolerance)
-
-
-def check_flag(option: str, value: object) -> None:
-    if not isinstance(value, bool):
-        raise OptionError(f"{option}={value!r} is not understood.", "Pass True or False.")
 
 
 def _pooled_sd(design: Design, arms: Arms, case_weights: Array) -> Array:

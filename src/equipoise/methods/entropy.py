@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from equipoise.data.sample import Sample
-from equipoise.data.treatment import Treatment
+from equipoise.data.treatment import Dose, Treatment
 from equipoise.methods.base import Fit, Support
 from equipoise.methods.calibration import calibrate
-from equipoise.methods.conditions import Balancing
+from equipoise.methods.conditions import OPTIONS, Balancing
+from equipoise.methods.dose_entropy import balance_dose
 from equipoise.methods.estimands import MODEL_FREE, Estimand
 from equipoise.numerics.arrays import Array
 from equipoise.numerics.tilting import Exponential
@@ -16,6 +17,8 @@ from equipoise.numerics.tilting import Exponential
 class Entropy(Balancing):
     """The positive weights of greatest entropy that give each arm the target population's means.
 
+    For a dose, they keep the means of dose and covariates and remove their correlations, which `tolerance` then bounds.
+
     Args:
         moments: Balance powers of each numeric covariate up to this one. With 2, variances are balanced too.
         interactions: Also balance the product of every pair of covariates.
@@ -24,10 +27,12 @@ class Entropy(Balancing):
     """
 
     name = "entropy"
-    support = Support(binary=MODEL_FREE, categorical=("ATE", "ATT"))
+    support = Support(binary=MODEL_FREE, categorical=("ATE", "ATT"), continuous=("ATE",), options=OPTIONS)
 
     def describe(self, treatment: Treatment) -> str:
         return f"entropy balancing {self.describe_conditions()}"
 
     def fit(self, sample: Sample, estimand: Estimand, case_weights: Array, start: Fit | None = None) -> Fit:
+        if isinstance(sample.treatment, Dose):
+            return balance_dose(self, sample.design, sample.treatment, case_weights, start)
         return calibrate(self, Exponential(), sample, estimand, case_weights, start)

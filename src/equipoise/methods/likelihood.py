@@ -21,7 +21,7 @@ def fit_likelihood(
 
     A batch keeps the separation of `start`. A member that is separated further fails, and can be fitted alone.
     """
-    labels = tuple(arms.describe(arm) for arm in range(1, len(arms)))
+    labels = index_labels(arms, link)
 
     def fit(possible: Mask, separating: tuple[int, ...], start: IndexModel | None) -> IndexScores:
         informative = case_weights * (possible.sum(axis=0) > 1) if separating else case_weights
@@ -33,7 +33,7 @@ def fit_likelihood(
         named = NamedModel(model, design, labels, link.odds, not separating, separating)
         return IndexScores(named, link, possible)
 
-    anything = np.broadcast_to(True, arms.member.shape[-2:])
+    anything = all_possible(arms)
     if case_weights.ndim > 1 or arms.codes.ndim > 1:
         if start is None:
             return fit(anything, (), None)
@@ -46,10 +46,34 @@ def fit_likelihood(
         if separation is None:
             if model.solution.levelled:
                 break
-            raise FitError(
-                f"The model for {arms.name!r} did not converge.",
-                "Look for covariates with wild values or that nearly repeat one another, and simplify the formula.",
-            )
+            raise not_converged(arms)
         separating = {*scores.named.separating, *np.flatnonzero(separation.columns).tolist()}
         scores = fit(separation.possible, tuple(sorted(separating)), None)
     return scores
+
+
+def likelihood_of(design: Design, arms: Arms, link: Link, case_weights: Array) -> MeanLoss:
+    """The mean negative log likelihood, with no arm ruled out for any row."""
+    return MeanLoss(design.model, link, (arms.member, all_possible(arms)), case_weights, link.n_indices(len(arms)))
+
+
+def finite_scores(model: IndexModel, design: Design, arms: Arms, link: Link) -> IndexScores:
+    """The scores of a fit that is not by maximum likelihood, and that separation cannot send to infinity."""
+    if not model.solution.converged.ndim and not model.solution.converged:
+        raise not_converged(arms)
+    return IndexScores(NamedModel(model, design, index_labels(arms, link), link.odds), link, all_possible(arms))
+
+
+def index_labels(arms: Arms, link: Link) -> tuple[str, ...]:
+    return tuple(map(arms.describe, range(len(arms))))[-link.n_indices(len(arms)) :]
+
+
+def all_possible(arms: Arms) -> Mask:
+    return np.broadcast_to(True, arms.member.shape[-2:])
+
+
+def not_converged(arms: Arms) -> FitError:
+    return FitError(
+        f"The model for {arms.name!r} did not converge.",
+        "Look for covariates with wild values or that nearly repeat one another, and simplify the formula.",
+    )

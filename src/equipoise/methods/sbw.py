@@ -6,7 +6,7 @@ from equipoise.data.sample import Sample
 from equipoise.data.treatment import Treatment
 from equipoise.methods.base import Fit, Support
 from equipoise.methods.calibration import calibrate
-from equipoise.methods.conditions import Balancing
+from equipoise.methods.conditions import OPTIONS, Balancing
 from equipoise.methods.estimands import MODEL_FREE, Estimand
 from equipoise.numerics.arrays import Array
 from equipoise.numerics.tilting import Linear
@@ -24,7 +24,7 @@ class SBW(Balancing):
     """
 
     name = "sbw"
-    support = Support(binary=MODEL_FREE, categorical=("ATE", "ATT"))
+    support = Support(binary=MODEL_FREE, categorical=("ATE", "ATT"), options=OPTIONS)
 
     def describe(self, treatment: Treatment) -> str:
         return f"stable weights for balance {self.describe_conditions()}"

@@ -90,15 +90,11 @@ class MeanLoss:
         return value + 0.5 * np.vecdot(self.ridge * coefficients, coefficients), gradient + self.ridge * coefficients
 
     def hessian(self, coefficients: Array) -> Array:
-        loss, beta, k = self.loss, self.by_index(coefficients), self.n_indices
+        loss, beta = self.loss, self.by_index(coefficients)
 
         def sums(block: Array, case_weights: Array, *responses: Array) -> tuple[Array]:
             curvature = loss.curvature(linear_index(beta, block), *responses)
-            if k == 1:
-                return (gram(weigh(curvature, case_weights)[..., 0, :], block),)
-            rows = [weigh(curvature[..., i, :, :], case_weights) for i in range(k)]
-            lower = [[gram(rows[i][..., j, :], block) for j in range(i + 1)] for i in range(k)]
-            return (np.block([[lower[max(i, j)][min(i, j)] for j in range(k)] for i in range(k)]),)
+            return (gram_by_index(as_matrices(curvature, self.n_indices), case_weights, block),)
 
         (hessian,) = self.matrix.sum(sums, self.case_weights, *self.responses)
         hessian = hessian / self.total_weight[..., None, None]
@@ -225,6 +221,19 @@ def _pilot(objective: MeanLoss, origin: Array) -> IndexModel | None:
     if pilot.free.all():
         return pilot
     return pilot if (_free_columns(objective, objective.hessian(origin)) == pilot.free).all() else None
+
+
+def as_matrices(curvature: Array, n_indices: int) -> Array:
+    """A `RowLoss.curvature` as (..., k, k, rows), for one index too."""
+    return curvature[..., None, :] if n_indices == 1 else curvature
+
+
+def gram_by_index(matrices: Array, case_weights: Array, block: Array) -> Array:
+    """Σ cᵢ Mᵢ ⊗ xᵢxᵢᵀ for symmetric (..., k, k, rows) matrices M."""
+    k = matrices.shape[-2]
+    rows = [weigh(matrices[..., i, :, :], case_weights) for i in range(k)]
+    lower = [[gram(rows[i][..., j, :], block) for j in range(i + 1)] for i in range(k)]
+    return lower[0][0] if k == 1 else np.block([[lower[max(i, j)][min(i, j)] for j in range(k)] for i in range(k)])
 
 
 def weigh(values: Array, case_weights: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes, Mask
 from equipoise.numerics.blocks import cross, gram, linear_index
-from equipoise.numerics.index_model import MeanLoss, weigh
+from equipoise.numerics.index_model import MeanLoss, as_matrices, weigh
 from equipoise.numerics.links import Link, softplus
 
 
@@ -81,7 +81,7 @@ class SharedSlopes(MeanLoss):
 
         def sums(block: Array, case_weights: Array, *responses: Array) -> tuple[Array]:
             curvature = loss.curvature(linear_index(beta, block), *responses)
-            curvature = weigh(curvature[..., None, :] if k == 1 else curvature, case_weights[..., None, :])
+            curvature = weigh(as_matrices(curvature, k), case_weights[..., None, :])
             by_intercept = curvature.sum(axis=-2)
             mixed = cross(by_intercept, block)[..., 1:]
             slopes = gram(by_intercept.sum(axis=-2), block)[..., 1:, 1:]
