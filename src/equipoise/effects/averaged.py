@@ -10,12 +10,12 @@ square would spoil the limit when sampling depends on the arm.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from equipoise.inference.intervals import Estimates, Intervals, Transform, jacobian, wald_intervals
+from equipoise.lazy import cached_property
 from equipoise.methods.estimands import MODEL_FREE, Estimand
 from equipoise.methods.scores import IndexScores
 from equipoise.numerics.arrays import Array, Mask, groups_first, multiply, ratio
@@ -35,6 +35,7 @@ class WorkingOutcome:
 
     means: Array  # (..., arms, n)
     variances: Array  # (..., arms), the mean squared residuals.
+    ranks: Array  # (..., arms), the columns that are not redundant.
 
 
 @serial_blas
@@ -45,7 +46,8 @@ def fit_working_outcome(matrix: Matrix, outcome: Array, member: Mask, case_weigh
         return squares, cross(weights * outcome[..., None, :], block)
 
     squares, products = matrix.sum(normal_equations, outcome, member, case_weights)
-    coefficients = (invert(squares, independent_columns(squares)) @ products[..., None])[..., 0]
+    free = independent_columns(squares)
+    coefficients = (invert(squares, free) @ products[..., None])[..., 0]
     means = matrix.map(lambda block: linear_index(coefficients, block))
 
     def residual_sums(means: Array, outcome: Array, member: Mask, case_weights: Array) -> tuple[Array]:
@@ -53,7 +55,7 @@ def fit_working_outcome(matrix: Matrix, outcome: Array, member: Mask, case_weigh
         return (np.vecdot(weigh(residuals, case_weights), residuals),)
 
     (sums,) = sum_rows(residual_sums, means, outcome, member, case_weights)
-    return WorkingOutcome(means, ratio(sums, squares[..., 0, 0]))
+    return WorkingOutcome(means, ratio(sums, squares[..., 0, 0]), free.sum(axis=-1))
 
 
 @dataclass(frozen=True, eq=False)

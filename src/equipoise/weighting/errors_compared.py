@@ -1,0 +1,60 @@
+"""An effect's standard errors side by side: what fitting the weights gained, and whether to trust the sandwich."""
+
+import numpy as np
+
+from equipoise.effects.scales import Contrasts
+from equipoise.errors import EquipoiseError, listing
+from equipoise.inference.estimator import Estimator
+from equipoise.numerics.arrays import Array, ratio
+from equipoise.report.summary import number
+from equipoise.weighting.analysis import PointAnalysis
+from equipoise.weighting.outcomes import read_outcome
+from equipoise.weighting.working import WorkingModels, estimate_means
+
+THIN_SUPPORT = 1.1  # The averaged error over the sandwich, past which the reader is told.
+_SHOWN = 4  # Contrasts named in a sentence.
+
+
+def compare_errors(
+    analysis: PointAnalysis, outcome: str, function: Estimator, contrasts: Contrasts
+) -> dict[str, Array]:
+    """For each contrast: `se_fixed`, `se_sandwich`, `variance_removed`, and `se_averaged` (NaN if undefined)."""
+    models = WorkingModels.of(analysis, outcome, read_outcome(analysis, outcome))
+
+    def errors(kinds: list[str]) -> list[Array]:
+        return [own.intervals(0.95, contrasts).se for own in estimate_means(analysis, function, kinds, models)]
+
+    try:
+        fixed, sandwich, averaged = errors(["fixed", "sandwich", "averaged"])
+    except EquipoiseError:
+        fixed, sandwich = errors(["fixed", "sandwich"])
+        averaged = np.full_like(sandwich, np.nan)
+    removed = ratio(np.square(fixed) - np.square(sandwich), np.square(fixed))
+    return {"se_fixed": fixed, "se_sandwich": sandwich, "variance_removed": removed, "se_averaged": averaged}
+
+
+def error_facts(analysis: PointAnalysis, errors: dict[str, Array]) -> list[tuple[str, str]]:
+    """The lines of an effect's summary that `compare_errors` gives."""
+    fixed, sandwich, averaged = errors["se_fixed"], errors["se_sandwich"], errors["se_averaged"]
+    facts = []
+    if (fixed != sandwich).any():
+        shares = errors["variance_removed"]
+        verb, shares = ("added", -shares) if (shares < 0).all() else ("removed", shares)
+        words = (
+            f"with the weights held fixed the SE is {_numbers(fixed)}, beside the sandwich's {_numbers(sandwich)}: "
+            f"fitting them {verb} {listing((f'{share:z.0%}' for share in shares), _SHOWN)} of that variance"
+        )
+        facts.append(("Fitting", words))
+    if (thin := averaged > THIN_SUPPORT * sandwich).any():
+        smaller = "" if analysis.recipe.estimand.name == "ATO" else ', or estimand="ATO" for a population that they do'
+        words = (
+            f"The averaged SE is {_numbers(averaged[thin])}, beside the sandwich's {_numbers(sandwich[thin])}. "
+            'The data barely support this target population. Use se="bias_aware" for an interval that allows for '
+            f"that{smaller}."
+        )
+        facts.append(("Caution", words))
+    return facts
+
+
+def _numbers(values: Array) -> str:
+    return listing(map(number, values), _SHOWN)
