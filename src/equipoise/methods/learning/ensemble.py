@@ -16,6 +16,7 @@ from equipoise.methods.learning.boosting import Boosting
 from equipoise.methods.learning.candidates import about, named_methods
 from equipoise.methods.learning.imbalance import imbalance
 from equipoise.methods.learning.learner import Learner, LearntFit, choices
+from equipoise.methods.learning.network import Network
 from equipoise.methods.learning.splines import Splines
 from equipoise.methods.learning.task import Predictions, Task, join
 from equipoise.methods.scores import NamedModel, Scores
@@ -48,14 +49,15 @@ class Ensemble(Learner):
     For a dose or an outcome it averages the candidates' predictions, so each must be a learner.
 
     Args:
-        candidates: Any methods with scores, as a list or under labels of your own. By default, splines and boosting.
+        candidates: Any methods with scores, as a list or under labels of your own. By default, splines, boosting and
+            a network.
         coefficients: `"loss"` minimises the out-of-fold log loss (for a number, the squared error); `"balance"`
             minimises imbalance; `"equal"`; or numbers that add up to 1, as a list or by label.
         folds: For calibration, and for judging the loss of candidates that are not cross-fitted themselves.
         calibrate, bounds, density: As for every `Learner`; they apply to the average.
     """
 
-    candidates: Any = field(default_factory=lambda: (Splines(), Boosting()))
+    candidates: Any = field(default_factory=lambda: (Splines(), Boosting(), Network()))
     coefficients: str | Sequence[float] | Mapping[str, float] = "loss"
 
     name = "ensemble"
@@ -67,12 +69,16 @@ class Ensemble(Learner):
             check_choice("coefficients", self.coefficients, RULES)
         else:
             object.__setattr__(self, "coefficients", _given(self.coefficients, list(self.candidates)))
-        judged = self.coefficients == "loss" and not all(map(_is_cross_fitted, self.candidates.values()))
+        judged = self.coefficients == "loss" and not self.cross_fitted
         if self.folds != Learner.folds and (self.folds == 1 or not (judged or self.calibrate)):
             raise OptionError(
                 f"folds={self.folds} does not apply to this ensemble.",
                 "Give it to the candidates, which have their own.",
             )
+
+    @property
+    def cross_fitted(self) -> bool:
+        return all(map(_is_cross_fitted, self.candidates.values()))
 
     def title(self) -> str:
         return f"an ensemble of {listing(self.candidates)}"
@@ -178,9 +184,7 @@ class Ensemble(Learner):
 
 
 def _is_cross_fitted(method: Method) -> bool:
-    if isinstance(method, Ensemble):
-        return all(map(_is_cross_fitted, method.candidates.values()))
-    return isinstance(method, Learner) and method.folds > 1
+    return isinstance(method, Learner) and method.cross_fitted
 
 
 def _scores_of(fit: Fit) -> Scores:
@@ -218,6 +222,7 @@ def _best_mixture(criterion: Callable[[Array], Array], values: Array) -> Array:
     scale = value(equal)
     if not 0 < scale < np.inf:
         return equal
+
     def relative(shares: Array, /, *_: Any, **__: Any) -> float:
         return value(shares) / scale
 

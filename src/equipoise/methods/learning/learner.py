@@ -88,6 +88,10 @@ class Learner(Method):
     @abstractmethod
     def predict(self, task: Task) -> Predictions: ...
 
+    @property
+    def cross_fitted(self) -> bool:
+        return self.folds > 1
+
     def describe(self, treatment: Treatment) -> str:
         return f"{self.title()}, {'fitted in sample' if self.folds == 1 else f'cross-fitted in {self.folds} folds'}"
 

@@ -65,8 +65,11 @@ class Task:
 
     @cached_property
     def weights(self) -> Array:
-        """The case weights with a mean of 1 where they are positive, so that their scale cannot act as a penalty."""
-        return np.asarray(self.case_weights / self.case_weights[self.case_weights > 0].mean())
+        """The case weights with a mean of 1 where they are positive, so that their scale cannot act as a penalty.
+
+        They are rounded, or the last digit of that mean could tip a tree's choice between two splits.
+        """
+        return (self.case_weights / self.case_weights[self.case_weights > 0].mean()).astype(np.float32).astype(float)
 
     @property
     def seed(self) -> int:
