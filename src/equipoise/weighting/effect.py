@@ -172,9 +172,3 @@ class Effects(Printable, Mapping[str, Effect]):
         parts: list[Part] = [effect.describe([], None) for effect in self.effects]
         title = f"Effects of {analysis.sample.treatment.name} on {len(self)} outcomes"
         return Summary(title, [Facts([target_fact(analysis)]), verdict_part(judge(analysis)), *parts])
-
-
-def estimate_effect(analysis: PointAnalysis, outcome: str, **options: Any) -> Effect:
-    from equipoise.weighting import estimating
-
-    return estimating.estimate_effect(analysis, outcome, **options)
