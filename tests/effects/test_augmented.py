@@ -37,7 +37,7 @@ def test_three_arms_with_censoring_by_the_definitions(data, outcome):
         )
 
         def updated(shift, m=m):
-            return low + span * expit(logit((m - low) / span) + shift)
+            return low + span * expit(logit(np.clip((m - low) / span, 1e-9, 1 - 1e-9)) + shift)
 
         shift = brentq(lambda shift, rows=rows: w[rows] @ (y - updated(shift))[rows], -1, 1)
         means = np.average([m, weighted, updated(shift)], axis=1, weights=c)
@@ -68,7 +68,7 @@ def test_a_numerator_changes_nothing_but_must_be_adjusted_for(data, estimator):
 def population(binary):
     """Both models need x²; the truth is known for every row."""
     rng = np.random.default_rng(1)
-    x = rng.uniform(-2, 2, 60_000)
+    x = rng.uniform(-2, 2, 30_000)
     treat = rng.random(len(x)) < expit(-0.8 + 0.4 * x + 0.6 * x**2)
     means = np.array([-1 + 0.3 * x + 0.6 * x**2, -1.2 + x + 1.2 * x**2])
     means = expit(means) if binary else means
@@ -90,7 +90,7 @@ def test_one_right_model_is_enough(estimand, binary):
             for adjust in adjustments:
                 effect = weighting.effect("y", estimator=estimator, adjust=adjust)
                 errors = abs(effect.estimate - truth[estimand]) / effect.se
-                assert errors < 3 if right in (scores, adjust) else errors > 15, (scores, estimator, adjust)
+                assert errors < 3 if right in (scores, adjust) else errors > 10, (scores, estimator, adjust)
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)

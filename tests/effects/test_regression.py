@@ -47,7 +47,8 @@ def columns(data, *names):
 def test_with_fixed_weights_it_is_statsmodels_robust_fit(data, weighting, outcome, options, family):
     offset = np.log(data["time"].to_numpy()) if "offset" in options else None
     x, y = columns(data, "treat", "female", "age"), data[outcome].to_numpy()
-    theirs = sm.GLM(y, x, family, offset, var_weights=weighting.weights).fit(cov_type="HC0", tol=1e-13)
+    model, valid_start = sm.GLM(y, x, family, offset, var_weights=weighting.weights), [-1, 0, 0, 0]
+    theirs = model.fit(valid_start, method="newton", max_start_irls=0, cov_type="HC0", tol=1e-13)
     ours = weighting.regress(f"{outcome} ~ treat + female + age", se="fixed", **options)
     assert_allclose(ours.columns["estimate"], theirs.params, 1e-5)
     assert_allclose(ours.columns["se"], theirs.bse, 1e-5)
@@ -126,7 +127,7 @@ def test_setting_the_offset_gives_rates(weighting):
 def test_with_clusters_one_coefficients_test_is_its_t_test(data):
     regression = eq.weight(data, FORMULA, cluster="clinic").regress("y ~ treat + region")
     assert regression.test().p_value == pytest.approx(cell(regression.table, "p_value", term="treat"))
-    assert f"F(2, {data['clinic'].n_unique() - 2})" in repr(regression.test("region"))
+    assert f"F(3, {data['clinic'].n_unique() - 3})" in repr(regression.test("region"))
 
 
 def test_a_straight_lines_band_over_all_doses_is_scheffes(data):

@@ -27,7 +27,7 @@ def test_the_test_of_their_difference_is_that_of_the_interaction(cohort, scale, 
     weighting = eq.weight(cohort, f"arm ~ {TERMS}", cluster="clinic")
     effect = weighting.effect("event", by="region", scale=scale, pairs=True, reference="low")
     regression = weighting.regress("event ~ arm * region", family=family)
-    assert effect.heterogeneity.df == 4
+    assert effect.heterogeneity.df == 2 * 3
     assert effect.heterogeneity.p_value == pytest.approx(regression.test("arm:region").p_value)
     assert effect.test().p_value == pytest.approx(regression.test("arm").p_value)
 

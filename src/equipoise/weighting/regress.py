@@ -8,11 +8,11 @@ import numpy as np
 
 from equipoise.data.columns import Factor, as_factor
 from equipoise.data.design import Design, build_design
+from equipoise.data.expressions import Scope
 from equipoise.data.formula import Formula, parse_formula, parse_terms
 from equipoise.data.rows import find_missing, missing_error
-from equipoise.data.sample import Sample
 from equipoise.data.tables import Table
-from equipoise.data.treatment import Arms
+from equipoise.data.treatment import Arms, Treatment
 from equipoise.effects.families import Binomial, Family, Gaussian, LogBinomial, Poisson
 from equipoise.effects.regression import Coefficients, offset_values
 from equipoise.effects.responses import Numeric, Ordered, Response, Unordered
@@ -60,21 +60,22 @@ def regress(
     if isinstance(arms := sample.treatment, Arms):
         refuse_lone_units(analysis, arms.codes, [arms.describe(arm) for arm in range(len(arms))])
     offsets = None if offset is None else sample.design_for(parse_terms(offset), sample.used)
-    function = make_coefficients(sample.table, _design(sample, model), analysis.observed, family, link, offsets, levels)
+    design = build_design(model, arms_as_factor(sample.scope_for(model.variables, sample.used), arms, model))
+    function = make_coefficients(sample.table, design, analysis.observed, family, link, offsets, levels)
     context = Context(sample.table.library, sample.treatment, None, (target_fact(analysis),), judge(analysis))
     return fit_regression(analysis, function, context, se, level)
 
 
-def _design(sample: Sample, formula: Formula) -> Design:
+def arms_as_factor(scope: Scope, arms: Treatment, formula: Formula) -> Scope:
     """Arms enter as a factor whose first level is the reference, unless they are 0 and 1 and mean what they say."""
-    scope, arms = sample.scope_for(formula.variables, sample.used), sample.treatment
-    if isinstance(arms, Arms) and arms.name in formula.variables:
-        as_written = (part.label for term in formula.terms for part in term)
-        if isinstance(scope.variables[arms.name], Factor) or (arms.labels != (0, 1) and arms.name in as_written):
-            order = sorted(range(len(arms)), key=lambda arm: arm != arms.reference)
-            factor = Factor(arms.codes, arms.labels, True).recode([arms.labels[i] for i in order], np.argsort(order))
-            scope = replace(scope, variables={**scope.variables, arms.name: factor})
-    return build_design(formula, scope)
+    if not (isinstance(arms, Arms) and arms.name in formula.variables):
+        return scope
+    as_written = (part.label for term in formula.terms for part in term)
+    if not isinstance(scope.variables[arms.name], Factor) and (arms.labels == (0, 1) or arms.name not in as_written):
+        return scope
+    order = sorted(range(len(arms)), key=lambda arm: arm != arms.reference)
+    factor = Factor(arms.codes, arms.labels, True).recode([arms.labels[i] for i in order], np.argsort(order))
+    return replace(scope, variables={**scope.variables, arms.name: factor})
 
 
 def make_coefficients(
