@@ -1,37 +1,50 @@
 """Hansen's J test of an over-identified score: whether the balance and the likelihood conditions can both hold."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from equipoise.data.sampling import Clusters
+from equipoise.errors import OptionError, count, listing
 from equipoise.inference.variance import covariance, degrees_of_freedom
 from equipoise.methods.scores import NamedModel
 from equipoise.numerics.linear import equilibrate
 from equipoise.numerics.moment_model import MomentModel, moment_covariance
 
 
-def j_tests(models: Sequence[NamedModel], clusters: Clusters | None) -> dict[str, list[Any]] | None:
-    """`model`, `statistic`, `df` and `p_value` for each over-identified model, or None if there is none."""
-    rows = [
-        (", ".join(named.labels), *_test(named.model, clusters))
+class JTest(NamedTuple):
+    """The statistic and the p-value are NaN if there is nothing to test, or too few clusters to test it with."""
+
+    model: str
+    statistic: float
+    df: int
+    p_value: float
+
+    def describe(self) -> str:
+        if not self.df:
+            return "none, since balance and likelihood give the same equations here"
+        if np.isnan(self.p_value):
+            return f"none, since its {count(self.df, 'degree')} of freedom need more clusters"
+        return (
+            f"{self.statistic:.2f} on {count(self.df, 'degree')} of freedom, p = {self.p_value:.2g}, for {self.model}. "
+            "A small p says that the score's model is wrong."
+        )
+
+
+def j_tests(models: Sequence[NamedModel], clusters: Clusters | None) -> list[JTest]:
+    """One for each of the models that is over-identified."""
+    return [
+        JTest(listing(named.labels), *_test(named.model, clusters))
         for named in models
         if isinstance(named.model, MomentModel) and named.model.objective.multipliers.with_likelihood
     ]
-    return (
-        dict(zip(("model", "statistic", "df", "p_value"), map(list, zip(*rows, strict=True)), strict=True))
-        if rows
-        else None
-    )
 
 
-def describe_j_test(statistic: float, df: int, p_value: float) -> str:
-    if np.isnan(p_value):
-        return "too few clusters for one" if df else "none, since balance and likelihood give the same equations here"
-    return (
-        f"{statistic:.2f} on {df} degrees of freedom, p = {p_value:.2g}; a small p says that the score's model is wrong"
-    )
+def j_test_table(models: Sequence[NamedModel], clusters: Clusters | None) -> dict[str, list[Any]]:
+    if not (tests := j_tests(models, clusters)):
+        raise OptionError("Only an over-identified fit has a J test.", "Pass method=eq.CBPS(over_identified=True).")
+    return {name: [getattr(test, name) for test in tests] for name in JTest._fields}
 
 
 def _test(model: MomentModel, clusters: Clusters | None) -> tuple[float, int, float]:
