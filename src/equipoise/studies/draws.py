@@ -124,7 +124,7 @@ class Draws:
         else:
             values = {estimator: np.full((len(plan.measures), n_draws), np.nan) for estimator in plan.estimators}
         trials = {estimator: Trials(own, []) for estimator, own in values.items()}
-        pending: dict[str, Mask] = {estimator: ~np.isfinite(own).all(axis=0) for estimator, own in values.items()}
+        pending = {estimator: np.asarray(~np.isfinite(own).all(axis=0)) for estimator, own in values.items()}
         for draw in np.flatnonzero(np.any(list(pending.values()), axis=0)).tolist():
             wanted = [estimator for estimator in trials if pending[estimator][draw]]
             for estimator, result in self._alone(method, draw, wanted).items():

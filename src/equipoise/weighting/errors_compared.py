@@ -20,9 +20,10 @@ def compare_errors(
 ) -> dict[str, Array]:
     """For each contrast: `se_fixed`, `se_sandwich`, `variance_removed`, and `se_averaged` (NaN if undefined)."""
     models = WorkingModels.of(analysis, outcome, read_outcome(analysis, outcome))
+    point = function(analysis.weights)
 
     def errors(kinds: list[str]) -> list[Array]:
-        return [own.intervals(0.95, contrasts).se for own in estimate_means(analysis, function, kinds, models)]
+        return [own.intervals(0.95, contrasts).se for own in estimate_means(analysis, function, kinds, models, point)]
 
     try:
         fixed, sandwich, averaged = errors(["fixed", "sandwich", "averaged"])
