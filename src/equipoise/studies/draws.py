@@ -17,6 +17,7 @@ from equipoise.effects.scales import Contrasts
 from equipoise.errors import EquipoiseError, OptionError
 from equipoise.inference.bootstrap import failure_cause
 from equipoise.inference.intervals import Estimates
+from equipoise.lazy import cached_property
 from equipoise.methods.base import Method, fit_from_scores
 from equipoise.methods.cbps import CBPS
 from equipoise.methods.entropy import Entropy
@@ -41,8 +42,6 @@ TRUE_WEIGHTS = Scores(TRUE_SCORE)
 
 # These read nothing but the design, so they take a batch of data. Any other method is fitted one draw at a time.
 TOGETHER = (TRUE_WEIGHTS, GLM(), GLM(link="probit"), CBPS(), IPT(), Entropy(), SBW())
-# With fewer rows in an arm than this many beyond the design's columns, a draw may deserve a refusal, so it goes alone.
-_SPARE_ROWS = 2
 
 
 @dataclass(frozen=True)
@@ -142,13 +141,12 @@ class Draws:
         if method == TRUE_WEIGHTS:
             known = KnownScores(self.probabilities)
             fit = fit_from_scores(known, sample, self.estimand, case_weights, error_note="takes the scores as known")
-            fitted = recipe.resume((Round(case_weights, fit, {}),))
+        elif method == GLM():  # The working model of the other methods, so it is fitted once for all.
+            fit = fit_from_scores(self.models.logistic, sample, self.estimand, case_weights)
         else:
-            fitted = recipe.fit(case_weights)
-        analysis = PointAnalysis(self._options(method), recipe, fitted)
-        sound = sample.arms.member.sum(axis=-1).min(axis=-1) >= sample.design.n_model + _SPARE_ROWS
-        if method == TRUE_WEIGHTS:
-            sound &= (self.probabilities > 0).all(axis=(-2, -1))
+            fit = method.fit(sample, self.estimand, case_weights)
+        analysis = PointAnalysis(self._options(method), recipe, recipe.resume((Round(case_weights, fit, {}),)))
+        sound = self._ample & (self.probabilities.min(axis=(-2, -1)) > 0) if method == TRUE_WEIGHTS else self._ample
         diagnostics, values = _diagnostics(analysis), {}
         for estimator in filter(lambda name: _exists(analysis, name), plan.estimators):
             function, _ = _estimator(analysis, OUTCOME, self.models.outcome, EffectOptions(estimator=estimator))
@@ -157,6 +155,12 @@ class Draws:
             usable = sound & self._predictable if modelled else sound
             values[estimator] = np.where(usable, self._measure(estimates, diagnostics), np.nan)
         return values
+
+    @cached_property
+    def _ample(self) -> Mask:
+        """The draws whose arms both have rows to spare. Any other may deserve a refusal, which it gets alone."""
+        treated = self.sample.arms.codes.sum(axis=-1)
+        return np.asarray(np.minimum(treated, self.shape[1] - treated) > self.sample.design.n_model + 1)
 
     @property
     def _predictable(self) -> Mask:
