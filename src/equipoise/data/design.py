@@ -2,8 +2,7 @@
 
 import ast
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from equipoise.data.columns import Column, Factor
 from equipoise.data.expressions import MISSING_LEVEL, Scope
 from equipoise.data.formula import Expression, Formula, Term, pairs, power, term_label
 from equipoise.errors import DataError
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes
 from equipoise.numerics.blocks import InMemory, Matrix, spans
 from equipoise.numerics.threads import in_parallel
@@ -67,9 +67,16 @@ class Design:
 
     def model_at(self, changed: Mapping[str, Column]) -> Matrix:
         """The model's columns had these variables taken other values, with levels and knots as they were learnt."""
-        scope = self.scope.with_values(changed)
+        return self.model_on(self.scope.with_values(changed))
+
+    def model_on(self, scope: Scope) -> Matrix:
+        """The model's columns for other rows, whose scope shares what this design's has learnt."""
         recipes = [planned for planned in _plan(self.formula, scope) if planned.in_model]
         return InMemory(_fill(recipes, self.shifts, scope))
+
+    def take(self, rows: Codes) -> "Design":
+        """The same columns for these ascending rows alone."""
+        return replace(self, matrix=InMemory(self.matrix.take(rows)), scope=self.scope.take(rows))
 
 
 class _Planned(NamedTuple):
@@ -106,7 +113,7 @@ def build_design(formula: Formula, scope: Scope) -> Design:
 
 def with_higher_terms(formula: Formula, scope: Scope, moments: int = 1, interactions: bool = False) -> Formula:
     """The formula with powers, up to `moments`, of its numeric columns, and perhaps all their two-way products."""
-    mains = dict.fromkeys(_main_effect(part) for term in formula.terms for part in term)
+    mains = main_effects(formula)
     added: list[Term] = []
     for main in mains if moments > 1 else ():
         values = scope.evaluate(main)
@@ -114,6 +121,11 @@ def with_higher_terms(formula: Formula, scope: Scope, moments: int = 1, interact
             n_distinct = len(np.unique(values if scope.used is None else values[scope.used]))
             added += [power(main, exponent) for exponent in range(2, min(moments + 1, n_distinct))]
     return formula.plus([*added, *(pairs(mains) if interactions else ())])
+
+
+def main_effects(formula: Formula) -> list[Expression]:
+    """Each variable or function that the terms are made of, with a power or a basis reduced to its variable."""
+    return list(dict.fromkeys(_main_effect(part) for term in formula.terms for part in term))
 
 
 def _main_effect(part: Expression) -> Expression:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from equipoise.data.columns import Column, Factor, as_factor, refuse_disguised_numbers
+from equipoise.data.columns import Column, Factor, as_factor, refuse_disguised_numbers, truth
 from equipoise.data.formula import Expression
-from equipoise.data.functions import LEARNT, PLAIN
+from equipoise.data.functions import LEARNT, PLAIN, WITHIN_UNIT
+from equipoise.data.panel import Panel
 from equipoise.errors import DataError, FormulaError, count, listing, suggestion
-from equipoise.numerics.arrays import Array, Mask
+from equipoise.numerics.arrays import Array, Codes, Mask
 
 MISSING_LEVEL = "missing"
 
@@ -50,9 +51,18 @@ class Scope:
     used: Mask | None = None
     incomplete: Mapping[str, Mask] = field(default_factory=dict)  # Where to fill in missing values.
     learnt: dict[str, Any] = field(default_factory=dict)
+    panel: Panel | None = None  # What `lag` and `cumsum` need.
+
+    def take(self, rows: Codes) -> "Scope":
+        """The scope of these rows alone."""
+        variables = {name: take_rows(column, rows) for name, column in self.variables.items()}
+        incomplete = {name: where[rows] for name, where in self.incomplete.items()}
+        used = None if self.used is None else self.used[rows]
+        return _SomeRows(variables, len(rows), used, incomplete, self.learnt, whole=self, rows=rows)
 
     def with_values(self, changed: Mapping[str, Column]) -> "Scope":
-        incomplete = {name: rows for name, rows in self.incomplete.items() if name not in changed}
+        # A column that was filled in keeps its flag, which no row has any longer.
+        incomplete = {name: rows & (name not in changed) for name, rows in self.incomplete.items()}
         return replace(self, variables={**self.variables, **changed}, incomplete=incomplete)
 
     def flagged(self) -> list[str]:
@@ -108,12 +118,24 @@ class Scope:
                 if function in PLAIN:
                     return PLAIN[function](*map(self._number, [first, *others]), **options)
                 settings = [self._compute(other) for other in others]
+                if function in WITHIN_UNIT:
+                    return self._within_unit(function, self._compute(first), settings, options)
                 if function == "C":
                     return _categorical(self._factor(first), *settings, **options)
                 x = self._require_finite(self._number(first))
                 learn = LEARNT[function]
                 return self._remember(ast.dump(node), lambda: learn(self._used(x), *settings, **options))(x)
         raise ValueError("give a function its column, and compare two things at a time")
+
+    def _within_unit(self, function: str, values: Any, settings: list[Any], options: dict[str, Any]) -> Column:
+        if self.panel is None:
+            raise FormulaError(
+                f"{function}() works within a unit's periods, and these rows have none.",
+                "Use weight_over_time(), or compute it as a column first.",
+            )
+        if not isinstance(values, Factor) and np.ndim(values) != 1:
+            raise ValueError(f"{function} takes one column")
+        return (_lag if function == "lag" else _cumsum)(self.panel, values, *settings, **options)
 
     def _number(self, node: ast.expr) -> Array:
         value = self._compute(node)
@@ -123,7 +145,8 @@ class Scope:
 
     def _factor(self, node: ast.expr) -> Factor:
         if not isinstance(node, ast.Name):
-            return as_factor(self._require_finite(self._number(node)))
+            value = self._compute(node)
+            return value if isinstance(value, Factor) else as_factor(self._require_finite(np.asarray(value, float)))
         factor = as_factor(self.variables[node.id])
         if node.id not in self.incomplete:
             return factor
@@ -133,6 +156,9 @@ class Scope:
 
     def _variable(self, name: str) -> Column:
         column = self.variables[name]
+        if isinstance(column, Factor) and self.panel is not None and name == self.panel.time:
+            panel = self.panel  # A date stands for its period's number.
+            return panel.periods.codes if panel.dated else np.array(panel.periods.levels)[panel.periods.codes]
         if isinstance(column, Factor):
             return self._factor(ast.Name(name))
         if name not in self.incomplete:
@@ -175,6 +201,48 @@ class Scope:
         if key not in self.learnt:
             self.learnt[key] = learn()
         return self.learnt[key]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _SomeRows(Scope):
+    """Expressions are computed on the whole table and then cut, because a lag reaches into other rows."""
+
+    whole: Scope
+    rows: Codes
+
+    def evaluate(self, expression: Expression) -> Column:
+        return take_rows(self.whole.evaluate(expression), self.rows)
+
+
+def take_rows(column: Column, rows: Codes) -> Column:
+    return replace(column, codes=column.codes[rows]) if isinstance(column, Factor) else column.take(rows, axis=-1)
+
+
+def _lag(panel: Panel, values: Column, k: int = 1, fill: Any = 0) -> Column:
+    """The value `k` periods before. For labels, a `fill` that is not one of them becomes a level of its own."""
+    if not (isinstance(k, int) and k >= 1):
+        raise ValueError("k must be a whole number of at least 1")
+    rows = panel.earlier(k)
+    if not isinstance(values, Factor):
+        if isinstance(fill, Factor | str | list):
+            raise TypeError("fill must be numeric")
+        return np.where(rows < 0, np.asarray(fill, float), values[rows])
+    if not isinstance(fill, str | int | float):
+        raise TypeError("fill must be one label")
+    alike = (i for i, level in enumerate(values.levels) if truth(fill) is not None and truth(level) == truth(fill))
+    position = next(alike, values.position(fill))
+    levels = (*values.levels, fill) if position is None else values.levels
+    start = np.intp(len(values.levels) if position is None else position)
+    return Factor(np.where(rows < 0, start, values.codes[rows]), levels, values.declared)
+
+
+def _cumsum(panel: Panel, values: Column) -> Array:
+    if isinstance(values, Factor):
+        meanings = [truth(level) for level in values.levels]
+        if None in meanings:
+            raise TypeError(f"labels cannot be added; count one of them, as cumsum(x == {values.levels[-1]!r})")
+        values = np.array([*meanings, np.nan], float)[values.codes]
+    return panel.accumulate(values)
 
 
 def _categorical(factor: Factor, reference: object = None) -> Factor:

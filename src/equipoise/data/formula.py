@@ -6,14 +6,15 @@ expression and Python's parser reads it. The tree is only ever walked, never run
 
 import ast
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import combinations
 from typing import TypeAlias
 
 from equipoise.data.functions import FUNCTION_NAMES
 from equipoise.errors import FormulaError, listing
+from equipoise.lazy import cached_property
 
 MAX_CHARACTERS = 50_000
 MAX_TERMS = 20_000
@@ -64,6 +65,11 @@ class Formula:
         """The columns that the terms read."""
         return tuple(dict.fromkeys(name for term in self.terms for part in term for name in part.variables))
 
+    @cached_property
+    def unlagged(self) -> set[str]:
+        """The columns whose value in a row's own period the terms read."""
+        return {name for term in self.terms for part in term for name in _unlagged(part.node)}
+
     def plus(self, terms: Iterable[Term]) -> "Formula":
         return Formula(tuple(_distinct([*self.terms, *terms])), self.response)
 
@@ -78,6 +84,18 @@ class Formula:
         return terms if self.response is None else f"{self.response} ~ {terms}"
 
 
+def _unlagged(node: ast.AST) -> Iterator[str]:
+    match node:
+        case ast.Name(name):
+            yield name
+        case ast.Call(ast.Name(function), arguments, keywords):
+            for argument in [*arguments[function == "lag" :], *keywords]:
+                yield from _unlagged(argument)
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from _unlagged(child)
+
+
 def term_label(term: Term) -> str:
     return ":".join(part.label for part in term)
 
@@ -87,8 +105,11 @@ def parse_formula(text: str) -> Formula:
     formula = _parse(_checked(text))
     if formula.response is None:
         raise FormulaError(f"The formula {text!r} has no left-hand side.", "Write it as 'response ~ term + term'.")
-    if formula.response in formula.variables:
-        raise FormulaError(f"{formula.response!r} is on both sides of the formula.", "Remove it from the right.")
+    if formula.response in formula.variables and formula.response in formula.unlagged:
+        raise FormulaError(
+            f"{formula.response!r} is on both sides of the formula.",
+            "Remove it from the right or, over time, put its past inside lag().",
+        )
     return formula
 
 

@@ -113,4 +113,5 @@ def _check_size(name: str, value: object, least: int) -> None:
 
 
 LEARNT: dict[str, Callable[..., Transform]] = {"center": center, "scale": scale, "poly": poly, "bs": bs, "cr": cr}
-FUNCTION_NAMES = ("C", *PLAIN, *LEARNT)
+WITHIN_UNIT = ("lag", "cumsum")  # Only for treatments over time.
+FUNCTION_NAMES = ("C", *PLAIN, *LEARNT, *WITHIN_UNIT)

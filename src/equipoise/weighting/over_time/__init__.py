@@ -1,0 +1,1 @@
+"""Treatments that change over time: their weights, diagnostics and structural models."""
