@@ -14,12 +14,17 @@ from equipoise.methods.learning.estimator import Estimator
 from equipoise.methods.learning.forest import Forest
 from equipoise.methods.learning.splines import Splines
 from equipoise.methods.sbw import SBW
+from equipoise.report.figure import Figure
+from equipoise.studies.simulation import Simulation, simulate
 from equipoise.weighting.balance import Balance
+from equipoise.weighting.by_score import BalanceByScore
 from equipoise.weighting.effect import Effect, Effects
+from equipoise.weighting.fit_and_balance import FitAndBalance
 from equipoise.weighting.overlap import Overlap
 from equipoise.weighting.predictions import Comparison, Predictions
 from equipoise.weighting.presenting import JointTest
 from equipoise.weighting.regression import Regression
+from equipoise.weighting.table_one import TableOne
 from equipoise.weighting.uncertainty import Bootstrap
 from equipoise.weighting.weighting import Weighting, weight
 
@@ -29,6 +34,7 @@ __all__ = [
     "IPT",
     "SBW",
     "Balance",
+    "BalanceByScore",
     "Boosting",
     "Bootstrap",
     "Comparison",
@@ -39,6 +45,8 @@ __all__ = [
     "Entropy",
     "EquipoiseError",
     "Estimator",
+    "Figure",
+    "FitAndBalance",
     "FitError",
     "Forest",
     "FormulaError",
@@ -49,10 +57,13 @@ __all__ = [
     "Regression",
     "Scores",
     "SeparationError",
+    "Simulation",
     "Splines",
+    "TableOne",
     "Verdict",
     "Weighting",
     "Weights",
     "read",
+    "simulate",
     "weight",
 ]

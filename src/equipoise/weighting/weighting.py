@@ -1,6 +1,6 @@
 """`weight`, and the weighting that it returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, overload
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from equipoise.data.tables import Frame, Table, open_table
 from equipoise.diagnostics.coefficients import coefficient_table
+from equipoise.diagnostics.overidentification import j_test_table
 from equipoise.diagnostics.verdict import Verdict
 from equipoise.errors import OptionError
 from equipoise.lazy import cached_property
@@ -15,16 +16,21 @@ from equipoise.numerics.arrays import Array, Mask, read_only
 from equipoise.report.summary import Printable, Summary
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.balance import Balance, check_balance
+from equipoise.weighting.by_score import BalanceByScore, balance_by_score
 from equipoise.weighting.describe import describe_weighting, judge
 from equipoise.weighting.effect import Effect, Effects
 from equipoise.weighting.estimating import estimate_effects
+from equipoise.weighting.fit_and_balance import FitAndBalance, fit_and_balance
 from equipoise.weighting.options import WeightOptions
 from equipoise.weighting.overlap import Overlap
+from equipoise.weighting.paragraph import methods_paragraph
+from equipoise.weighting.plots import Plots
 from equipoise.weighting.prepare import prepare
 from equipoise.weighting.recipe import Recipe
 from equipoise.weighting.regress import regress
 from equipoise.weighting.regression import Regression
 from equipoise.weighting.row_table import row_columns, scores_by_row
+from equipoise.weighting.table_one import TableOne, table_one
 from equipoise.weighting.trimming import Trim, Truncation
 
 
@@ -218,11 +224,7 @@ class Weighting(Printable):
     def effect(self, outcome: str, **options: Any) -> Effect: ...  # type: ignore[overload-overlap]
     @overload
     def effect(self, outcome: Sequence[str], **options: Any) -> Effects: ...
-    @overload
-    def effect(self, outcome: str, **options: Any) -> Effect: ...  # type: ignore[overload-overlap]
-    @overload
-    def effect(self, outcome: Sequence[str], **options: Any) -> Effects: ...
-    def effect(
+    def effect(  # type: ignore[misc]  # The overloads leave the options to this signature.
         self,
         outcome: str | Sequence[str],
         *,
@@ -249,7 +251,8 @@ class Weighting(Printable):
             reference: The arm that the others are compared with; by default the weighting's.
             pairs: Compare every pair of arms.
             se: `"sandwich"` allows for the weights having been estimated, and `"fixed"` takes them as known.
-                `"bootstrap"`, or a `Bootstrap` with its options, repeats every step.
+                `"bootstrap"`, or a `Bootstrap` with its options, repeats every step. `"averaged"` and `"bias_aware"`
+                allow for rare large weights that happened not to be drawn, which matters under thin overlap.
             level: The interval's coverage.
         """
         options = {name: value for name, value in locals().items() if name not in ("self", "outcome")}
@@ -262,6 +265,7 @@ class Weighting(Printable):
         family: str = "gaussian",
         link: str | None = None,
         offset: str | None = None,
+        levels: Sequence[Any] | None = None,
         se: Any = "sandwich",
         level: float = 0.95,
     ) -> Regression:
@@ -272,10 +276,57 @@ class Weighting(Printable):
             family: `"gaussian"`, `"binomial"`, `"poisson"`, `"multinomial"` or `"ordinal"`.
             link: `"log"` gives the binomial family risk ratios in place of odds ratios.
             offset: A term whose coefficient is fixed at 1, such as `"log(years)"`.
+            levels: For categories, their order: the lowest first if ordinal, and the base first if multinomial.
             se: As for `effect`.
             level: The intervals' coverage.
         """
-        return regress(self.analysis, formula, family=family, link=link, offset=offset, se=se, level=level)
+        return regress(
+            self.analysis, formula, family=family, link=link, offset=offset, levels=levels, se=se, level=level
+        )
+
+    @property
+    def plot(self) -> Plots:
+        """Figures, such as `plot.love()` and `plot.scores()`."""
+        return Plots(self.analysis)
+
+    def fit_and_balance(self) -> FitAndBalance:
+        """How well the scores predict the treatment, beside balance on means, moments, products and distributions."""
+        return fit_and_balance(self.analysis)
+
+    def balance_by_score(
+        self, band: tuple[float, float] | None = None, *, groups: int | None = None, arm: Any = None
+    ) -> BalanceByScore:
+        """Compare the arms, without their weights, within each quintile of the score or within one band of it.
+
+        Args:
+            band: The lowest and the highest score, ends included.
+            groups: How many groups of equal size, in place of five.
+            arm: With three or more arms, the one whose probability is the score.
+        """
+        return balance_by_score(self.analysis, band, groups=groups, arm=arm)
+
+    def table_one(
+        self, covariates: str | Sequence[str] | None = None, *, labels: Mapping[str, str] | None = None
+    ) -> TableOne:
+        """A paper's baseline table, before and after weighting, as HTML, Markdown, LaTeX or CSV.
+
+        Args:
+            covariates: The columns to describe; by default the model's.
+            labels: Words for a column, `{"bmi": "Body mass index"}`, or for a level or arm, `{"smoker[1]": "Smokers"}`.
+        """
+        return table_one(self.analysis, covariates, labels=labels)
+
+    def methods_paragraph(self, effects: Effect | Sequence[Effect] = ()) -> str:
+        """A draft of a paper's paragraph on methods, written from what was done.
+
+        Args:
+            effects: Effects from this weighting, whose estimation it should describe too.
+        """
+        return methods_paragraph(self.analysis, effects)
+
+    def j_test(self) -> Frame:
+        """For `CBPS(over_identified=True)`, the test that balance and likelihood agree: one row a fitted model."""
+        return self.analysis.sample.table.frame(j_test_table(self.analysis.fit.models, self.analysis.clusters))
 
     def summary(self) -> Summary:
         return describe_weighting(self.analysis)
