@@ -15,7 +15,7 @@ from equipoise.numerics.arrays import Array
 from equipoise.progress import progress
 
 STOPS = {"loss": "the held-out loss was least", "balance": "balance was best", "never": ""}
-BINS = 128
+BINS = 255
 FIRST_ROUND = 50  # Trees; each later round adds half as many again as there are.
 CHECKS_PER_ROUND = 10
 PATIENCE = 1.3  # Growth ends once there are this many times the best number of trees.

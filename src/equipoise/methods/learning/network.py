@@ -1,6 +1,7 @@
 """Scores from a small neural network."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,12 +10,11 @@ import numpy as np
 
 from equipoise.methods.folds import check_folds
 from equipoise.methods.learning.learner import Learner, check_whole
-from equipoise.methods.learning.task import Predictions, Split, Task, join, side_by_side
+from equipoise.methods.learning.task import Predictions, Predictor, Split, Task
 from equipoise.numerics.arrays import Array
-from equipoise.progress import progress
 
-PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
-STEPS = 60  # Of L-BFGS at each penalty, starting where the one before ended.
+# Each ridge penalty with its steps of L-BFGS. Only data with little noise reach the later ones, and repay the work.
+SCHEDULE = ((20.0, 40), (6.0, 50), (2.0, 70), (0.4, 120), (0.03, 400))
 
 
 @dataclass(frozen=True)
@@ -45,22 +45,20 @@ class Network(Learner):
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-        kind = MLPClassifier if task.n_classes else MLPRegressor
+        kind, features = MLPClassifier if task.n_classes else MLPRegressor, _normal_scores(task)
         layout = {"hidden_layer_sizes": (self.units, self.units), "activation": "tanh", "random_state": task.seed}
-        features, splits = _normal_scores(task), task.splits(self.folds)
-        models = [(kind(**layout, solver="lbfgs", max_iter=STEPS, warm_start=True), split) for split in splits]
-        tried: list[tuple[float, float, Array]] = []
-        with warnings.catch_warnings(), progress(len(PENALTIES), f"Learning {task.name}") as advance:
-            warnings.simplefilter("ignore", ConvergenceWarning)  # The steps are limited on purpose.
-            for penalty in PENALTIES:
-                values = join(splits, list(side_by_side(partial(_train, task, features, penalty), models)))
-                tried.append((float(task.loss(values)), penalty, values))
-                advance(1)
-                if tried[-1][0] > 1.01 * min(loss for loss, _, _ in tried):
-                    break
-        _, penalty, values = min(tried, key=lambda found: found[0])
+        least, chosen, best = np.inf, 0.0, np.empty(0)
+        for penalty, steps in SCHEDULE:
+            network = partial(kind, **layout, solver="lbfgs", alpha=penalty, max_iter=steps)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ConvergenceWarning)  # The steps are limited on purpose.
+                values = self._cross_fit(task, features.__getitem__, partial(_train, network, task, features))
+            if (loss := float(task.loss(values))) < least:
+                least, chosen, best = loss, penalty, values
+            elif loss > 1.005 * least:  # A heavy penalty can flatten the network, so a near tie says nothing yet.
+                break
         return Predictions(
-            values, {"penalty": penalty}, (f"The network's held-out loss was least at a penalty of {penalty:g}.",)
+            best, {"penalty": chosen}, (f"The network's held-out loss was least at a penalty of {chosen:g}.",)
         )
 
 
@@ -76,24 +74,18 @@ def _normal_scores(task: Task) -> Array:
     return features
 
 
-def _train(task: Task, features: Array, penalty: float, model_and_split: tuple[Any, Split]) -> Array:
-    """Go on training at a new penalty, and predict the held-out rows.
-
-    Training amplifies any difference in its input. So classes are numbered as they first appear, whatever their labels,
-    and a number is standardised and rounded, whatever its units.
+def _train(network: Callable[[], Any], task: Task, features: Array, split: Split) -> Predictor:
+    """Training amplifies any difference in its input. So classes are numbered as they first appear, whatever their
+    labels, and a number is standardised and rounded, whatever its units.
     """
-    model, split = model_and_split
     response, weights = task.training(split)
-
-    def predict(rows: Array) -> Array:
-        if response.min() == response.max():  # A rare outcome that these rows never had.
-            return np.full((1, len(rows)), float(response[0]))
-        fit = partial(model.set_params(alpha=penalty).fit, features[split.train], sample_weight=weights)
-        if task.n_classes:
-            _, first, classes = np.unique(response, return_index=True, return_inverse=True)
-            renumbered = first.argsort().argsort()
-            return np.asarray(fit(renumbered[classes]).predict_proba(rows).T[renumbered])
-        mean, sd = response.mean(), response.std()
-        return np.asarray(mean + sd * fit(((response - mean) / sd).round(5)).predict(rows)[None])
-
-    return task.apply(predict, features[split.test])
+    if response.min() == response.max():  # A rare outcome that these rows never had.
+        return lambda rows: np.full((1, len(rows)), float(response[0]))
+    if task.n_classes:
+        _, first, classes = np.unique(response, return_index=True, return_inverse=True)
+        renumbered = first.argsort().argsort()
+        model = network().fit(features[split.train], renumbered[classes], sample_weight=weights)
+        return lambda rows: np.asarray(model.predict_proba(rows).T[renumbered])
+    mean, sd = response.mean(), response.std()
+    model = network().fit(features[split.train], ((response - mean) / sd).round(5), sample_weight=weights)
+    return lambda rows: np.asarray(mean + sd * model.predict(rows)[None])
