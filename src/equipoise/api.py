@@ -1,6 +1,7 @@
 """The public names."""
 
 from equipoise.data.files import read
+from equipoise.data.reshape import wide_to_long
 from equipoise.diagnostics.verdict import Verdict
 from equipoise.errors import DataError, EquipoiseError, FitError, FormulaError, OptionError, SeparationError
 from equipoise.methods.cbps import CBPS
@@ -12,6 +13,8 @@ from equipoise.methods.learning.boosting import Boosting
 from equipoise.methods.learning.ensemble import Ensemble
 from equipoise.methods.learning.estimator import Estimator
 from equipoise.methods.learning.forest import Forest
+from equipoise.methods.learning.learner import Learner
+from equipoise.methods.learning.network import Network
 from equipoise.methods.learning.splines import Splines
 from equipoise.methods.sbw import SBW
 from equipoise.report.figure import Figure
@@ -20,6 +23,10 @@ from equipoise.weighting.balance import Balance
 from equipoise.weighting.by_score import BalanceByScore
 from equipoise.weighting.effect import Effect, Effects
 from equipoise.weighting.fit_and_balance import FitAndBalance
+from equipoise.weighting.over_time.balance import BalanceOverTime
+from equipoise.weighting.over_time.periods import Periods
+from equipoise.weighting.over_time.structural import StructuralModel
+from equipoise.weighting.over_time.weighting import WeightingOverTime, weight_over_time
 from equipoise.weighting.overlap import Overlap
 from equipoise.weighting.predictions import Comparison, Predictions
 from equipoise.weighting.presenting import JointTest
@@ -35,6 +42,7 @@ __all__ = [
     "SBW",
     "Balance",
     "BalanceByScore",
+    "BalanceOverTime",
     "Boosting",
     "Bootstrap",
     "Comparison",
@@ -51,19 +59,26 @@ __all__ = [
     "Forest",
     "FormulaError",
     "JointTest",
+    "Learner",
+    "Network",
     "OptionError",
     "Overlap",
+    "Periods",
     "Predictions",
     "Regression",
     "Scores",
     "SeparationError",
     "Simulation",
     "Splines",
+    "StructuralModel",
     "TableOne",
     "Verdict",
     "Weighting",
+    "WeightingOverTime",
     "Weights",
     "read",
     "simulate",
     "weight",
+    "weight_over_time",
+    "wide_to_long",
 ]

@@ -15,12 +15,13 @@ from equipoise.methods.learning.boosting import Boosting
 from equipoise.methods.learning.ensemble import Ensemble
 from equipoise.methods.learning.estimator import Estimator, is_estimator
 from equipoise.methods.learning.forest import Forest
+from equipoise.methods.learning.network import Network
 from equipoise.methods.learning.splines import Splines
 from equipoise.methods.sbw import SBW
 
 METHODS: dict[str, type[Method]] = {
     method.name: method
-    for method in (GLM, CBPS, IPT, Entropy, SBW, Boosting, Forest, Splines, Ensemble, Scores, Weights)
+    for method in (GLM, CBPS, IPT, Entropy, SBW, Boosting, Forest, Splines, Ensemble, Network, Scores, Weights)
 }
 
 

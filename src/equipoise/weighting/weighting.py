@@ -221,7 +221,7 @@ class Weighting(Printable):
         return Weighting(replace(self.analysis, recipe=recipe, fitted=recipe.resume(self.analysis.fitted.rounds)))
 
     @overload
-    def effect(self, outcome: str, **options: Any) -> Effect: ...  # type: ignore[overload-overlap]
+    def effect(self, outcome: str, **options: Any) -> Effect: ...
     @overload
     def effect(self, outcome: Sequence[str], **options: Any) -> Effects: ...
     def effect(  # type: ignore[misc]  # The overloads leave the options to this signature.
