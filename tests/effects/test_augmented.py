@@ -137,6 +137,7 @@ def test_a_level_that_one_arm_lacks_matters_only_in_the_target(data):
         ("y", {"estimator": "aipw", "adjust": "y + age"}, "includes the outcome"),
         ("y", {"estimator": "aipw", "adjust": "bmi"}, "missing in 'bmi'"),
         ("y", {"estimator": "aipw", "adjust": 3}, "adjust=3"),
+        ("y", {"estimator": "ipwra", "adjust": "splines"}, "not defined for a learner"),
         ("y", {"estimator": "tmle", "quantiles": 0.5}, "not defined for quantiles"),
     ],
 )

@@ -47,8 +47,8 @@ def columns(data, *names):
 def test_with_fixed_weights_it_is_statsmodels_robust_fit(data, weighting, outcome, options, family):
     offset = np.log(data["time"].to_numpy()) if "offset" in options else None
     x, y = columns(data, "treat", "female", "age"), data[outcome].to_numpy()
-    model, valid_start = sm.GLM(y, x, family, offset, var_weights=weighting.weights), [-1, 0, 0, 0]
-    theirs = model.fit(valid_start, method="newton", max_start_irls=0, cov_type="HC0", tol=1e-13)
+    model, near = sm.GLM(y, x, family, offset, var_weights=weighting.weights), [-2.9, 0.25, 0.3, 0.03]
+    theirs = model.fit(near, method="newton", max_start_irls=0, cov_type="HC0", tol=1e-13)
     ours = weighting.regress(f"{outcome} ~ treat + female + age", se="fixed", **options)
     assert_allclose(ours.columns["estimate"], theirs.params, 1e-5)
     assert_allclose(ours.columns["se"], theirs.bse, 1e-5)

@@ -32,7 +32,7 @@ from equipoise.numerics.blocks import InMemory, cross
 from equipoise.numerics.moments import effective_sample_size
 from equipoise.studies.populations import OUTCOME, TREATED, TRUE_SCORE, Population, read_truth
 from equipoise.weighting.analysis import PointAnalysis
-from equipoise.weighting.estimating import DOUBLY_ROBUST, EffectOptions, _estimator, estimate_effect
+from equipoise.weighting.estimating import DOUBLY_ROBUST, EffectOptions, estimate_effect, make_estimator
 from equipoise.weighting.options import WeightOptions
 from equipoise.weighting.recipe import Recipe, Round
 from equipoise.weighting.weighting import fit_weighting
@@ -149,7 +149,7 @@ class Draws:
         sound = self._ample & (self.probabilities.min(axis=(-2, -1)) > 0) if method == TRUE_WEIGHTS else self._ample
         diagnostics, values = _diagnostics(analysis), {}
         for estimator in filter(lambda name: _exists(analysis, name), plan.estimators):
-            function, _ = _estimator(analysis, OUTCOME, self.models.outcome, EffectOptions(estimator=estimator))
+            function, _ = make_estimator(analysis, OUTCOME, self.models.outcome, EffectOptions(estimator=estimator))
             estimates = estimate_means(analysis, function, list(plan.errors), self.models)
             modelled = estimator in DOUBLY_ROBUST or "bias_aware" in plan.errors
             usable = sound & self._predictable if modelled else sound

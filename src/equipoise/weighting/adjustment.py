@@ -10,10 +10,14 @@ from equipoise.data.formula import parse_terms
 from equipoise.effects.augmented import Augmented, Targeted
 from equipoise.effects.families import Binomial, Gaussian
 from equipoise.effects.outcome_models import ArmRegressions, OutcomeModel
+from equipoise.effects.subgroups import Subgroups
 from equipoise.errors import OptionError
+from equipoise.inference.estimator import Estimate
 from equipoise.methods.estimands import MODEL_FREE
+from equipoise.methods.learning.outcome import LearntOutcome
 from equipoise.numerics.arrays import Array
 from equipoise.weighting.analysis import PointAnalysis
+from equipoise.weighting.learnt_adjustment import read_learner
 from equipoise.weighting.outcomes import refuse_unadjusted_numerator
 
 
@@ -23,10 +27,20 @@ def doubly_robust(
     arms, observed = analysis.sample.arms, analysis.observed
     known = values if observed is None else values[observed]
     binary = bool(((known == 0) | (known == 1)).all())
-    design = _design(analysis, name, adjust)
+    learner, terms = read_learner(analysis, adjust)
+    design = _design(analysis, name, terms)
     refuse_unadjusted_numerator(analysis, [*design.formula.variables, by])
-    family = (Binomial() if binary else Gaussian()).suited_to(known, np.zeros(1))
-    model: OutcomeModel = ArmRegressions(name, values, arms, design, family)
+    model: OutcomeModel
+    if learner is None:
+        family = (Binomial() if binary else Gaussian()).suited_to(known, np.zeros(1))
+        model = ArmRegressions(name, values, arms, design, family)
+    elif estimator == "ipwra":
+        raise OptionError(
+            "ipwra is not defined for a learner: it relies on weighted residuals that sum to 0, as a regression's do.",
+            'Use estimator="aipw" or "tmle".',
+        )
+    else:
+        model = LearntOutcome(learner, analysis.sample, design, name, values, binary)
     if estimator != "tmle":
         return Augmented(values, arms, model, observed, weighted=estimator == "ipwra")
     low, high = (0.0, 1.0) if binary else (float(known.min()), float(known.max()))
@@ -50,6 +64,14 @@ def _design(analysis: PointAnalysis, outcome: str, adjust: Any) -> Design:
             "Remove it: each arm has its own model, so every term already interacts with it.",
         )
     return sample.design_for(formula, sample.used)
+
+
+def learnt_settings(point: Estimate, subgroups: Subgroups | None) -> dict[str, Any] | None:
+    """What a doubly robust estimate's learner chose, in each subgroup if there are any. None for a regression."""
+    if subgroups is None:
+        return getattr(point.models[0], "chosen", None)
+    settings = {subgroups.describe(group): learnt_settings(part, None) for group, part in enumerate(point.models)}
+    return None if None in settings.values() else settings
 
 
 def robustness_notes(analysis: PointAnalysis) -> list[str]:

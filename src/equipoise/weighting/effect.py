@@ -17,9 +17,11 @@ from equipoise.report.summary import Facts, Grid, Part, Printable, Summary
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.balance import Balance, verdict_part
 from equipoise.weighting.describe import judge
+from equipoise.weighting.errors_compared import compare_errors, error_facts
 from equipoise.weighting.outcomes import target_fact
 from equipoise.weighting.presenting import ContrastTable, JointTest, interval_cells, with_labels
 from equipoise.weighting.subgroups import subgroup_balances, subgroup_parts
+from equipoise.weighting.uncertainty import MEANS_ONLY
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,6 +40,7 @@ class Effect(ContrastTable):
     estimates: Estimates
     layout: Layout
     facts: tuple[tuple[str, str], ...]  # The lines of the summary that say how it was estimated.
+    chosen: dict[str, Any] | None  # The settings that an outcome learner chose, if there was one.
 
     @property
     def scale(self) -> str:
@@ -64,11 +67,7 @@ class Effect(ContrastTable):
     @cached_property
     def columns(self) -> dict[str, Any]:
         """`table` as a plain mapping from each column's name to its values."""
-        layout, contrasts = self.layout, self.contrasts
-        arms = {"arm": layout.arm_labels(contrasts.arms), "reference": layout.arm_labels(contrasts.references)}
-        return with_labels(
-            layout.labels(contrasts.arms), arms | contrasts.intervals(self.estimates, self.level).columns()
-        )
+        return self._by_contrast(self.contrasts.intervals(self.estimates, self.level).columns())
 
     @cached_property
     def mean_columns(self) -> dict[str, Any]:
@@ -77,8 +76,25 @@ class Effect(ContrastTable):
         del columns["p_value"]
         return with_labels(self.layout.labels(everything), {"arm": self.layout.arm_labels(everything), **columns})
 
+    @property
+    def errors(self) -> Frame:
+        """One row a contrast: `se_fixed`, `se_sandwich`, the `variance_removed` by fitting, and `se_averaged`."""
+        return self.analysis.sample.table.frame(self.error_columns)
+
+    @cached_property
+    def error_columns(self) -> dict[str, Any]:
+        """`errors` as a plain mapping. It costs several passes over the data, so it waits until it is asked for."""
+        return self._by_contrast(compare_errors(self.analysis, self.outcome, self.function, self.contrasts))
+
+    def _by_contrast(self, numbers: dict[str, Any]) -> dict[str, Any]:
+        layout, contrasts = self.layout, self.contrasts
+        arms = {"arm": layout.arm_labels(contrasts.arms), "reference": layout.arm_labels(contrasts.references)}
+        return with_labels(layout.labels(contrasts.arms), arms | numbers)
+
     def test(self) -> JointTest:
         """Test that no arm differs from another, in any subgroup or at any quantile."""
+        if self.estimates.kind in MEANS_ONLY:
+            raise OptionError(f'se="{self.estimates.kind}" has no joint test.', 'Use se="sandwich" or se="bootstrap".')
         contrasts = self.layout.contrasts(self.layout.arms.reference, self.scale)
         return JointTest("no arm differs from another", wald_test(self.estimates, contrasts))
 
@@ -118,12 +134,18 @@ class Effect(ContrastTable):
             Grid(with_labels(labels, differences), len(labels) + 1),
             Grid(with_labels(layout.labels(range(len(layout))), by_arm), len(labels) + 1),
         ]
-        facts = [*context, self.facts[0], ("Error", self.estimates.description), *self.facts[1:]]
+        facts = [*context, self.facts[0], ("Error", self.estimates.description), *self._error_facts(), *self.facts[1:]]
         if layout.subgroups is not None:
             parts += subgroup_parts(layout.subgroups, self.subgroup_balance)
             facts.insert(0, ("Test", self._heterogeneity_in_words()))
         parts += [Facts(facts), *([verdict_part(verdict)] if verdict else [])]
         return Summary(f"Effect of {arms.name} on {self.outcome}", parts)
+
+    def _error_facts(self) -> list[tuple[str, str]]:
+        """Printing must not run a learner again, nor ask for a sandwich that a quantile may not have."""
+        if self.chosen is not None or self.layout.quantiles:
+            return []
+        return error_facts(self.analysis, self.error_columns)
 
     def _heterogeneity_in_words(self) -> str:
         try:

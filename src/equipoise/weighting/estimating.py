@@ -18,12 +18,12 @@ from equipoise.inference.estimator import Estimator
 from equipoise.inference.intervals import check_level
 from equipoise.numerics.arrays import Array
 from equipoise.numerics.threads import serial_blas
-from equipoise.weighting.adjustment import doubly_robust, robustness_notes
+from equipoise.weighting.adjustment import doubly_robust, learnt_settings, robustness_notes
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.effect import Effect, Effects
 from equipoise.weighting.outcomes import read_outcome, refuse_lone_units, refuse_separation, refuse_unadjusted_numerator
 from equipoise.weighting.subgroups import read_subgroups
-from equipoise.weighting.uncertainty import estimate
+from equipoise.weighting.working import WorkingModels, estimate_means
 
 DOUBLY_ROBUST = {
     "aipw": "augmented inverse-probability weighting",
@@ -104,16 +104,19 @@ def estimate_effect(analysis: PointAnalysis, outcome: str, **arguments: Any) -> 
     refuse_separation(analysis)
     _check_cells(analysis, Layout(arms, subgroups), outcome, values, options)
 
-    function, description = _estimator(analysis, outcome, values, options)
+    function, description = make_estimator(analysis, outcome, values, options)
     if subgroups is not None:
         function = WithinSubgroups(function, subgroups)
     point = function(analysis.weights)
     groups = [layout.describe(position) for position in range(len(layout))]
     check_scale(options.scale, outcome, point.values, groups, "quantile" if layout.quantiles else "mean")
-    estimates = estimate(analysis, function, options.se, point)
+    (estimates,) = estimate_means(analysis, function, [options.se], WorkingModels.of(analysis, outcome, values), point)
     notes = [*(robustness_notes(analysis) if options.estimator in DOUBLY_ROBUST else ()), *point.notes]
     facts = (("Estimator", description), *(("Note", note) for note in notes))
-    return Effect(analysis, outcome, options.estimator, options.level, contrasts, function, estimates, layout, facts)
+    chosen = learnt_settings(point, subgroups) if options.estimator in DOUBLY_ROBUST else None
+    return Effect(
+        analysis, outcome, options.estimator, options.level, contrasts, function, estimates, layout, facts, chosen
+    )
 
 
 def _reference(layout: Layout, options: EffectOptions) -> int:
@@ -140,7 +143,10 @@ def _check_cells(analysis: PointAnalysis, cells: Layout, outcome: str, values: A
         check_scale(options.scale, outcome, Hajek(values, codes, len(cells))(analysis.weights).values, groups)
 
 
-def _estimator(analysis: PointAnalysis, outcome: str, values: Array, options: EffectOptions) -> tuple[Estimator, str]:
+def make_estimator(
+    analysis: PointAnalysis, outcome: str, values: Array, options: EffectOptions
+) -> tuple[Estimator, str]:
+    """The estimator for the whole sample, and its description."""
     arms, description = analysis.sample.arms, ESTIMATORS[options.estimator]
     if options.estimator in DOUBLY_ROBUST:
         robust = doubly_robust(analysis, options.estimator, outcome, values, options.adjust, options.by)
