@@ -43,8 +43,12 @@ def clinic(n, rng):
     x = _patients(n, rng)
     age, bmi, income = (x["age"] - 55) / 17, (x["bmi"] - 26) / 4.3, np.log(x["income"]) - 10.4
     south = x["region"] == "south"
-    index = -0.9 + 0.7 * age**2 + 0.6 * age * (2 * x["female"] - 1) - 0.6 * income + 0.5 * x["smoker"] * bmi + 0.5 * south
-    untreated = 2 * age**2 + 1.5 * age * x["female"] - income + np.abs(bmi) + x["smoker"] * (1 + bmi) + 0.2 * x["visits"]
+    index = (
+        -0.9 + 0.7 * age**2 + 0.6 * age * (2 * x["female"] - 1) - 0.6 * income + 0.5 * x["smoker"] * bmi + 0.5 * south
+    )
+    untreated = (
+        2 * age**2 + 1.5 * age * x["female"] - income + np.abs(bmi) + x["smoker"] * (1 + bmi) + 0.2 * x["visits"]
+    )
     return _observe(rng, x, expit(index), untreated + south, 1 + 0.5 * age + 0.5 * x["smoker"])
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from equipoise.data.design import Design
 from equipoise.data.treatment import Arms
+from equipoise.lazy import cached_property
 from equipoise.methods.estimands import ATE, Estimand
 from equipoise.numerics.arrays import Array, Mask
 from equipoise.numerics.moments import Moments, column_moments, distribution_functions, effective_sample_size

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from equipoise.data.design import Design
 from equipoise.data.treatment import Arms, Dose
 from equipoise.diagnostics.balance import ArmBalance, bessel, kish
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes, ratio
 from equipoise.numerics.blocks import cross
 

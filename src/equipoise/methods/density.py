@@ -1,13 +1,13 @@
 """Weights for a dose: its marginal density over its density given the covariates."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from equipoise.data.design import Design
 from equipoise.data.treatment import Dose
 from equipoise.errors import FitError
+from equipoise.lazy import cached_property
 from equipoise.methods.base import Fit
 from equipoise.methods.scores import NamedModel
 from equipoise.numerics.arrays import Array

@@ -1,13 +1,13 @@
 """Entropy balancing for a dose: keep the means of dose and covariates, and set their covariances to zero."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from equipoise.data.design import Design
 from equipoise.data.treatment import Dose
 from equipoise.errors import FitError, listing
+from equipoise.lazy import cached_property
 from equipoise.methods.base import Fit
 from equipoise.methods.conditions import VERIFIED, BalancedFit, Balancing, Conditions
 from equipoise.methods.density import average, dose_variance

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes, ratio
 
 _STEP = 0.4  # Of the grid in `kernel_sums`, in bandwidths. The quadrature is then exact to 1e-13.

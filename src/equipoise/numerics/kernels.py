@@ -5,11 +5,11 @@ squared maximum mean discrepancy if K is Gaussian.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes
 from equipoise.numerics.blocks import Matrix, spans
 from equipoise.numerics.threads import in_parallel, serial_blas

@@ -1,7 +1,6 @@
 """A recipe together with its fit: the state behind a `Weighting`, which the other results are computed from."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from equipoise.data.sampling import Clusters
 from equipoise.diagnostics.separation import separating_covariates
 from equipoise.diagnostics.verdict import Finding
 from equipoise.errors import SeparationError, count, listing
+from equipoise.lazy import cached_property
 from equipoise.methods.base import Fit
 from equipoise.numerics.arrays import Array, Mask
 from equipoise.numerics.weights import AnalysisWeights

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -20,11 +19,12 @@ from equipoise.diagnostics.target_balance import (
 )
 from equipoise.diagnostics.verdict import Verdict, balance_findings
 from equipoise.errors import OptionError, check_choice, listing
+from equipoise.lazy import cached_property
 from equipoise.report.summary import Facts, Grid, Paragraph, Part, Printable, Summary, fixed, number
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.recipe import CENSORING
 
-_HEADINGS = {"smd": "SMD", "variance_ratio": "Var. ratio", "ks": "KS", "correlation": "Corr."}
+HEADINGS = {"smd": "SMD", "variance_ratio": "Var. ratio", "ks": "KS", "correlation": "Corr."}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,8 +97,8 @@ class Balance(Printable):
         shown = {"Covariate": columns["covariate"]}
         shown |= {heading: [number(mean, 3) for mean in columns[name].round(12)] for heading, name in means.items()}
         for stat in self.stats:
-            shown[f"{_HEADINGS[stat]} before"] = [fixed(value) for value in columns[f"{stat}_before"]]
-            shown[f"{_HEADINGS[stat]} after"] = [fixed(value) for value in columns[stat]]
+            shown[f"{HEADINGS[stat]} before"] = [fixed(value) for value in columns[f"{stat}_before"]]
+            shown[f"{HEADINGS[stat]} after"] = [fixed(value) for value in columns[stat]]
         notes = [explanation, *self.notes]
         if len(arms) > 2:
             notes.append("Each statistic is that of the pair of arms furthest apart.")

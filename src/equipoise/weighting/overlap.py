@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +11,7 @@ from equipoise.data.treatment import Arms, Dose
 from equipoise.diagnostics.overlap import QUANTILES, WeightSummary, common_support, summarise_weights, within
 from equipoise.diagnostics.verdict import Finding, Verdict, density_findings, weight_findings
 from equipoise.errors import OptionError, count
+from equipoise.lazy import cached_property
 from equipoise.methods.density import DensityRatio
 from equipoise.numerics.arrays import Array, Mask, read_only
 from equipoise.numerics.ranks import TIE, quantile_groups
