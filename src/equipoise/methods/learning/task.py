@@ -69,7 +69,7 @@ class Task:
 
         They are rounded, or the last digit of that mean could tip a tree's choice between two splits.
         """
-        return (self.case_weights / self.case_weights[self.case_weights > 0].mean()).astype(np.float32).astype(float)
+        return np.asarray(self.case_weights / self.case_weights[self.case_weights > 0].mean(), np.float32).astype(float)
 
     @property
     def seed(self) -> int:
