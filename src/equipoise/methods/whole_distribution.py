@@ -14,8 +14,8 @@ from equipoise.data.design import Design
 from equipoise.data.sample import Sample
 from equipoise.data.treatment import Arms, Dose, Treatment
 from equipoise.errors import FitError, OptionError, count
-from equipoise.methods.base import Fit, Method, Support
-from equipoise.methods.conditions import MAX_MOMENTS, BalancedFit, check_flag
+from equipoise.methods.base import Fit, Method, Support, check_flag
+from equipoise.methods.conditions import MAX_MOMENTS, BalancedFit
 from equipoise.methods.density import dose_variance
 from equipoise.methods.dose_entropy import dose_basis
 from equipoise.methods.entropy import Entropy

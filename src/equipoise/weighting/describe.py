@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from equipoise.data.treatment import Arms
+from equipoise.diagnostics.overidentification import j_tests
 from equipoise.diagnostics.verdict import Verdict
 from equipoise.errors import count, listing
 from equipoise.report.summary import Facts, Grid, Summary, fixed, number
@@ -75,6 +76,8 @@ def design_facts(analysis: PointAnalysis) -> Iterator[tuple[str, str]]:
     yield from _changes(analysis)
     if redundant := dict.fromkeys(name for model in analysis.fit.models for name in model.redundant):
         yield "Redundant", f"{listing(redundant)}: determined by other columns, and left out of the fit"
+    for test in j_tests(analysis.fit.models, analysis.clusters):
+        yield "J test", test.describe()
     for note in analysis.fit.notes:
         yield "Note", note
 
