@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Real
 
 from equipoise.data.treatment import Treatment
-from equipoise.errors import OptionError
-from equipoise.methods.whole_distribution import WholeDistribution, is_number
+from equipoise.methods.numbers import check_number
+from equipoise.methods.whole_distribution import WholeDistribution
 from equipoise.numerics.arrays import Array
 from equipoise.numerics.kernels import RadialKernel
 
@@ -31,11 +30,8 @@ class Kernel(WholeDistribution):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not is_number(self.bandwidth, Real, 0.01, 100):
-            raise OptionError(
-                f"bandwidth={self.bandwidth!r} is not a number from 0.01 to 100.",
-                "A smaller one balances finer detail, and a larger one little but the means.",
-            )
+        hint = "A smaller one balances finer detail, and a larger one little but the means."
+        check_number("bandwidth", self.bandwidth, 0.01, 100, hint)
 
     def describe(self, treatment: Treatment) -> str:
         return f"balancing of a Gaussian kernel{self.describe_conditions()}"

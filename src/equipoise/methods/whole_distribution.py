@@ -6,7 +6,6 @@ the covariates' kernel times, entry by entry, a kernel of the treatments.
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from numbers import Integral, Real
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from equipoise.methods.density import dose_variance
 from equipoise.methods.dose_entropy import dose_basis
 from equipoise.methods.entropy import Entropy
 from equipoise.methods.estimands import MODEL_FREE, Estimand
+from equipoise.methods.numbers import check_number
 from equipoise.numerics.arrays import Array, Codes, Mask
 from equipoise.numerics.forms import Dense, Form, LowRank
 from equipoise.numerics.kernels import LANDMARKS, MAX_EXACT_ROWS, Entries, RadialKernel, Rows, standardised
@@ -27,7 +27,6 @@ from equipoise.numerics.linear import independent_columns
 from equipoise.numerics.quadratic import minimise_quadratic
 from equipoise.numerics.residuals import Group, Residualised
 
-MIN_RIDGE = 1e-6
 MAX_RANK = 4096
 MAX_FEATURES = 600_000_000  # Rows times rank: 4.8 GB.
 ROWS_A_COLUMN = 3  # With a smaller effective sample, residuals are too shrunken to give a standard error.
@@ -56,22 +55,12 @@ class WholeDistribution(Method):
     )
 
     def __post_init__(self) -> None:
-        if not is_number(self.ridge, Real, MIN_RIDGE, 1e8):
-            raise OptionError(
-                f"ridge={self.ridge!r} is not a number from {MIN_RIDGE:g} to 1e+08.",
-                "A larger ridge gives more even weights and less balance.",
-            )
-        if not is_number(self.moments, Integral, 0, MAX_MOMENTS):
-            raise OptionError(
-                f"moments={self.moments!r} is not a whole number from 0 to {MAX_MOMENTS}.",
-                "Pass 1 to balance the means exactly too.",
-            )
+        check_number("ridge", self.ridge, 1e-6, 1e6, "A larger ridge gives more even weights and less balance.")
+        check_number("moments", self.moments, 0, MAX_MOMENTS, "Pass 1 to balance the means exactly too.", whole=True)
         check_flag("interactions", self.interactions)
-        if self.rank is not None and not is_number(self.rank, Integral, 2, MAX_RANK):
-            raise OptionError(
-                f"rank={self.rank!r} is not a whole number from 2 to {MAX_RANK:,}.",
-                f"Leave it out for an exact fit of up to {MAX_EXACT_ROWS:,} rows, and a rank of {LANDMARKS} beyond.",
-            )
+        if self.rank is not None:
+            hint = f"Leave it out for an exact fit of up to {MAX_EXACT_ROWS:,} rows, and a rank of {LANDMARKS} beyond."
+            check_number("rank", self.rank, 2, MAX_RANK, hint, whole=True)
 
     @abstractmethod
     def kernel(self, points: Array) -> RadialKernel:
@@ -203,15 +192,6 @@ class _Dependence:
     def _combine(self, covariates: Array, dose: Array) -> Array:
         share = 1 / (1 + np.sqrt(len(self.covariates.points)))
         return np.asarray(covariates * (dose + (1 - share)) + share * dose)
-
-
-def is_number(value: object, kind: type, least: float, most: float) -> bool:
-    return (
-        isinstance(value, kind)
-        and isinstance(value, Real)
-        and not isinstance(value, bool)
-        and least <= float(value) <= most
-    )
 
 
 def _bases(treatment: Treatment, estimand: Estimand, case_weights: Array) -> list[Array]:

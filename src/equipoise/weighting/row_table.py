@@ -7,6 +7,7 @@ import numpy as np
 from equipoise.data.columns import as_factor
 from equipoise.data.treatment import Arms
 from equipoise.methods.density import DensityRatio
+from equipoise.methods.stratify import StratumWeights
 from equipoise.numerics.arrays import Array, ratio
 from equipoise.numerics.ranks import quantile_groups
 from equipoise.weighting.analysis import PointAnalysis
@@ -32,6 +33,9 @@ def row_columns(analysis: PointAnalysis) -> dict[str, Any]:
         else:
             columns |= {f"score[{label}]": own for label, own in zip(sample.arms.labels, scores.T, strict=True)}
     parts = analysis.fit.parts or (analysis.fit,)
+    if stratified := [part.weights for part in parts if isinstance(part.weights, StratumWeights)]:
+        strata = [1 + (weights.strata * weights.member).sum(axis=0) for weights in stratified]
+        columns["stratum"] = np.select([weights.case_weights > 0 for weights in stratified], strata, 0)
     if densities := [part.weights.denominator for part in parts if isinstance(part.weights, DensityRatio)]:
         rows = [density.case_weights > 0 for density in densities]
         columns["predicted_dose"] = np.select(rows, [density.mean for density in densities], np.nan)
