@@ -26,6 +26,11 @@ def coefficient_table(models: Sequence[NamedModel], clusters: Clusters | None) -
     return joined
 
 
+def is_simple_sample(case_weights: Array, clusters: Clusters | None) -> bool:
+    """Whether the rows are independent and weigh the same, so that a model's own variance holds."""
+    return clusters is None and bool(((case_weights == 0) | (case_weights == case_weights.max())).all())
+
+
 def _one_model(named: NamedModel, clusters: Clusters | None) -> dict[str, Array]:
     model, objective, names = named.model, named.model.objective, np.array(named.design.model_names)
     # Indices may share a coefficient, as an ordinal model's do their slopes. Each is shown once.
@@ -43,7 +48,7 @@ def _one_model(named: NamedModel, clusters: Clusters | None) -> dict[str, Array]
     if not named.likelihood:
         return table
     weights = objective.case_weights
-    if clusters is None and ((weights == 0) | (weights == weights.max())).all():
+    if is_simple_sample(weights, clusters):
         variance = unshift @ model.inverse_hessian @ unshift.T / np.count_nonzero(weights)
     else:  # The inverse information holds only for a simple random sample.
         variance = covariance(model.pull_back_coefficients(in_own_units), clusters)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from equipoise.data.sampling import Clusters
+from equipoise.diagnostics.coefficients import is_simple_sample
 from equipoise.errors import OptionError, count, listing
 from equipoise.inference.variance import covariance, degrees_of_freedom
 from equipoise.methods.scores import NamedModel
@@ -66,10 +67,12 @@ def _test(model: MomentModel, clusters: Clusters | None) -> tuple[float, int, fl
     mixtures = np.zeros((df, len(kept)))
     mixtures[:, kept] = basis[:, -df:].T @ whiten
     unexplained = mixtures @ objective.moments(beta)
+    if is_simple_sample(objective.case_weights, clusters):
+        variance = np.eye(df)
+    else:  # The model's own covariance would not know that sampling may depend on the arm.
+        variance = covariance(model.row_moments(objective.by_multiplier(mixtures / objective.total_weight)), clusters)
+    statistic = float(unexplained @ np.linalg.lstsq(variance, unexplained)[0])
     if clusters is None:
-        statistic = float(unexplained @ unexplained)
         return statistic, df, float(chdtrc(df, statistic))
-    terms = model.row_moments(objective.by_multiplier(mixtures / objective.total_weight))
-    statistic = float(unexplained @ np.linalg.lstsq(covariance(terms, clusters), unexplained)[0])
     # With a covariance from few clusters the statistic is Hotelling's, far more spread than a chi-square.
     return statistic, df, float(fdtrc(df, spare - df + 1, statistic * (spare - df + 1) / (spare * df)))

@@ -39,8 +39,8 @@ def calibrate(
         model = fit_tilt(design.model, tilt, member, population.values, case_weights, conditions.allowance, previous)
         succeeded = succeeded & conditions.met_by(model)
         if succeeded.ndim == 0 and not succeeded:
-            raise out_of_reach(conditions, tilt.least, arms, arm, estimand, case_weights)
-        models.append(NamedModel(model, design, (f"the weight where {arms.describe(arm)}",)))
+            raise out_of_reach(model, conditions, tilt.least, arms, arm, estimand)
+        models.append(NamedModel(model, design, (f"{tilt.index_name} where {arms.describe(arm)}",)))
     weights = Tilted(tilt, tuple(named.model for named in models), succeeded)
     scores = ImpliedScores(weights, tuple(models), estimand.focal) if with_scores else None
     return BalancedFit(weights, population, scores, tuple(models), conditions=conditions)

@@ -15,13 +15,13 @@ from equipoise.methods.estimands import MODEL_FREE, Estimand
 from equipoise.methods.likelihood import finite_scores, likelihood_of
 from equipoise.methods.reach import arms_apart
 from equipoise.numerics.arrays import Array, Mask
-from equipoise.numerics.index_model import IndexModel, MeanLoss, fit_index_model
+from equipoise.numerics.index_model import IndexModel, MeanLoss, fit_index_model, weigh
 from equipoise.numerics.links import logistic_link
 from equipoise.numerics.moment_model import MomentLoss, Multipliers, fit_moments
 from equipoise.numerics.tilting import Exponential
 
 _FLOOR = -100.0  # The mean loss is this low only if the average row's score is within e^−100 of certainty.
-_MAX_RESCALINGS = 50
+_MAX_NARROWINGS = 50
 
 
 @dataclass(frozen=True)
@@ -64,15 +64,14 @@ class CBPS(Balancing):
             return calibrate(self, Exponential(), sample, estimand, case_weights, start, with_scores=True)
         arms, previous = sample.arms, start.models[0].model if start else None
         conditions = self.conditions(sample, estimand, case_weights, start)
-        if len(arms) > 2 or self.over_identified:
-            model, sound = _by_moments(
-                conditions, arms, Multipliers(estimand.focal, self.over_identified), case_weights, previous
-            )
+        by_loss = len(arms) == 2 and not self.over_identified
+        if by_loss:
+            conditions, model, sound = _by_loss(conditions, arms, case_weights, previous)
         else:
-            conditions, model = _by_loss(conditions, arms, case_weights, previous)
-            sound = conditions.met_by(model)
+            multipliers = Multipliers(estimand.focal, self.over_identified)
+            model, sound = _by_moments(conditions, arms, multipliers, case_weights, previous)
         if not sound.ndim and not sound:
-            raise arms_apart(conditions, arms, case_weights)
+            raise arms_apart(conditions, arms, case_weights, could_tolerate=by_loss)
         model = replace(model, solution=replace(model.solution, converged=sound))
         scores = finite_scores(model, conditions.design, arms, logistic_link(len(arms)))
         return BalancedFit(**vars(fit_from_scores(scores, sample, estimand, case_weights)), conditions=conditions)
@@ -93,24 +92,23 @@ class _EqualTotals:
 
 def _by_loss(
     conditions: Conditions, arms: Arms, case_weights: Array, start: IndexModel | None
-) -> tuple[Conditions, IndexModel]:
-    """The gradient is the difference in totals over the sample's size. A tolerance is on means, whose divisor is the
-    weights' own total, so a first fit rescales its allowance until the two agree.
+) -> tuple[Conditions, IndexModel, Mask]:
+    """The gradient is the difference in totals over the sample's size. A tolerance is on means, whose divisor is an
+    arm's total weight, so where that is less than the sample's size a first fit narrows its allowance to match.
     """
-    objective = MeanLoss(
-        conditions.design.model, _EqualTotals(), (arms.member[..., 1:, :],), case_weights, floor=_FLOOR
-    )
-    model = fit_index_model(replace(objective, lasso=conditions.allowance), start)
-    for _ in range(_MAX_RESCALINGS if conditions.tolerance and start is None else 0):
-        treated = objective.responses[0][..., 0, :] * case_weights
+    treated = arms.member[..., 1:, :]
+    objective = MeanLoss(conditions.design.model, _EqualTotals(), (treated,), case_weights, floor=_FLOOR)
+    model, too_wide = fit_index_model(replace(objective, lasso=conditions.allowance), start), np.array(False)
+    for _ in range(_MAX_NARROWINGS if conditions.tolerance and start is None else 0):
         with np.errstate(all="ignore"):
-            total = np.where(treated > 0, treated * (1 + np.exp(-model.index()[..., 0, :])), 0.0).sum(axis=-1)
-        share = np.where(model.solution.converged, total / objective.total_weight, 1.0)[..., None]
-        if np.abs(share / conditions.share - 1).max() < 1e-8:
+            weights = np.where(treated, weigh(1 + np.exp(-model.index()), case_weights), 0.0)
+        share = weights.sum(axis=-1) / objective.total_weight[..., None]
+        too_wide = model.solution.converged & (share < conditions.share * (1 - 1e-8))[..., 0]
+        if not too_wide.any():
             break
-        conditions = replace(conditions, share=share)
+        conditions = replace(conditions, share=np.where(too_wide[..., None], share * (1 - 1e-4), conditions.share))
         model = fit_index_model(replace(objective, lasso=conditions.allowance), model)
-    return conditions, model
+    return conditions, model, conditions.met_by(model) & ~too_wide
 
 
 def _by_moments(

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from equipoise.data.columns import Factor
-from equipoise.data.design import Design, _main_effect, build_design, with_higher_terms
+from equipoise.data.design import Design, build_design, main_effects, with_higher_terms
 from equipoise.data.formula import Expression, Formula, Term
 from equipoise.data.sample import Sample
 from equipoise.data.treatment import Arms
@@ -26,7 +26,7 @@ VERIFIED = 1e-5  # A mean that misses by more standard deviations than this is n
 OPTIONS = {"interactions": Option(KINDS, {"duplicated_column": "A column's product with its copy is its square."})}
 
 # Subgroups are fitted one after another on the same rows, and must not each keep a copy of the same larger design.
-_designs: WeakValueDictionary[tuple[int, Formula], Design] = WeakValueDictionary()
+_designs: WeakValueDictionary[tuple[int, Formula, bool], Design] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,14 +109,17 @@ class Balancing(Method):
     def expanded_design(self, design: Design, target_weights: Array) -> Design:
         """The design with the terms that the options add. Quantiles are those of the target population."""
         if self.moments == 1 and not self.interactions and not self.quantiles:
-            return design
+            return with_every_column(design) if self.tolerance else design
         formula, scope = design.formula, design.scope
         higher = with_higher_terms(formula, scope, self.moments, self.interactions).terms[len(formula.terms) :]
         # A tolerance is on the powers that a balance table reports. Exact balance is the same about any centre.
         formula = formula.plus(higher if self.tolerance else map(_centred, higher))
         formula = formula.plus(_quantile_terms(design, target_weights, self.quantiles))
-        key = (id(scope), formula)
-        return _designs.get(key) or _designs.setdefault(key, build_design(formula, scope))
+        key = (id(scope), formula, bool(self.tolerance))
+        if (expanded := _designs.get(key)) is None:
+            expanded = build_design(formula, scope)
+            expanded = _designs[key] = with_every_column(expanded) if self.tolerance else expanded
+        return expanded
 
     def conditions(self, sample: Sample, estimand: Estimand, case_weights: Array, start: Fit | None) -> Conditions:
         """For the arms of `sample`."""
@@ -124,9 +127,12 @@ class Balancing(Method):
             return start.conditions
         target = case_weights if estimand.focal is None else case_weights * sample.arms.member[..., estimand.focal, :]
         design = self.expanded_design(sample.design, target)
-        if self.tolerance:  # Then a factor's first level is no longer implied by the others.
-            design = replace(design, n_model=len(design.columns))
         return Conditions(design, _pooled_sd(design, sample.arms, case_weights), self.tolerance)
+
+
+def with_every_column(design: Design) -> Design:
+    """With each factor's first level in the model. Under a tolerance or a penalty the others no longer imply it."""
+    return replace(design, n_model=len(design.columns))
 
 
 def _pooled_sd(design: Design, arms: Arms, case_weights: Array) -> Array:
@@ -146,8 +152,7 @@ def _centred(term: Term) -> Term:
 
 def _quantile_terms(design: Design, weights: Array, levels: Sequence[float]) -> Iterator[Term]:
     """Whether each numeric covariate is at or below each of its quantiles."""
-    mains = dict.fromkeys(_main_effect(part) for term in design.formula.terms for part in term)
-    for main in mains if levels else ():
+    for main in main_effects(design.formula) if levels else ():
         values = design.scope.evaluate(main)
         if isinstance(values, Factor) or values.ndim > 1:
             continue

@@ -12,6 +12,7 @@ from equipoise.data.design import Design
 from equipoise.data.sample import Sample
 from equipoise.errors import DataError, count
 from equipoise.methods.base import Fit, fit_from_scores
+from equipoise.methods.conditions import with_every_column
 from equipoise.methods.estimands import Estimand
 from equipoise.methods.folds import make_folds
 from equipoise.methods.likelihood import finite_scores, likelihood_of
@@ -52,7 +53,7 @@ def fit_penalised(
     """A refit keeps the penalty of `start`."""
     notes: tuple[str, ...]
     if start is None:
-        design = replace(sample.design, n_model=len(sample.design.columns))
+        design = with_every_column(sample.design)
         likelihood = likelihood_of(design, sample.arms, link, case_weights)
         penalty = Penalty(kind, np.tile(_sd(design, sample, case_weights), likelihood.n_indices))
         chosen = _cross_validate(sample, likelihood, penalty, n_folds) if strength is None else np.array(strength)

@@ -1,77 +1,108 @@
 """Saying why balance is out of reach: which covariates are in the way, and what could be asked for instead."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from equipoise.data.design import Design
 from equipoise.data.treatment import Arms
-from equipoise.errors import FitError, listing
+from equipoise.errors import FitError, count, listing
+from equipoise.lazy import cached_property
 from equipoise.methods.conditions import VERIFIED, Conditions
 from equipoise.methods.estimands import Estimand
 from equipoise.methods.likelihood import fit_likelihood
-from equipoise.numerics.arrays import Array, Mask
-from equipoise.numerics.hull import nearest_mean
+from equipoise.numerics.arrays import Array, Mask, ratio
+from equipoise.numerics.hull import Nearest, nearest_mean
+from equipoise.numerics.index_model import IndexModel
 from equipoise.numerics.links import logistic_link
 from equipoise.numerics.moments import column_moments
 
 _NAMED = 5
-_OVERLAP = 'estimand="ATO" with method="glm", which needs no overlap'
+_OTHERWISE = 'merge rare levels, leave terms out, or use estimand="ATO" with method="glm", for those who overlap.'
+
+
+@dataclass(frozen=True, eq=False)
+class _Reach:
+    """The means that one arm can be given, as stored in the design. `fixed` is the share of its total weight that is
+    tied up in giving every row the least weight, and `base` what that adds to each mean.
+    """
+
+    design: Design
+    rows: Mask
+    target: Array
+    sd: Array
+    fixed: float
+    base: Array
+
+    @cached_property
+    def limits(self) -> Array:
+        """The least and the greatest mean of each column taken alone."""
+        return np.asarray(self.base + (1 - self.fixed) * _ranges(self.design, self.rows))
+
+    @cached_property
+    def excess(self) -> Array:
+        """How far outside those limits the target is, in SDs."""
+        outside = np.maximum(self.limits[0] - self.target, self.target - self.limits[1])
+        return np.where(self.sd > 0, ratio(outside, self.sd), np.where(outside > 1e-8, np.inf, 0.0))
+
+    @cached_property
+    def nearest(self) -> Nearest | None:
+        """The best that can be done for all columns at once."""
+        movable, unit = 1 - self.fixed, np.where(self.sd > 0, self.sd, np.inf)
+        found = nearest_mean(self.design.matrix, self.rows, (self.target - self.base) / movable, unit)
+        return found and Nearest(self.base + movable * found.mean, movable * found.distance, found.binding)
+
+    def state(self, j: int, jointly: Array | None = None) -> str:
+        shift = self.design.shifts[j]
+        low, high = self.limits[:, j] + shift
+        also = "" if jointly is None else f" alone, {jointly[j] + shift:.4g} with the others"
+        return (
+            f"{self.design.columns[j].name} (target {self.target[j] + shift:.4g}, reachable {_span(low, high)}{also})"
+        )
 
 
 def out_of_reach(
-    conditions: Conditions, least: float, arms: Arms, arm: int, estimand: Estimand, case_weights: Array
+    failed: IndexModel, conditions: Conditions, least: float, arms: Arms, arm: int, estimand: Estimand
 ) -> FitError:
     """The error for an arm that no weights of `least` or more could bring to the target's means."""
-    design, rows = conditions.design, arms.member[arm] & (case_weights > 0)
+    design, share, case_weights = conditions.design, float(conditions.share), failed.objective.case_weights
     moments = column_moments(design.matrix, arms.codes, len(arms), [case_weights], [case_weights])
-    target_group = -1 if estimand.focal is None else estimand.focal
-    target = moments.mean[target_group]
-    sd = np.sqrt(moments.variance[:-1].mean(axis=0))
-    # The least weight takes up this share of the total, and only the rest can be moved.
-    fixed = least * float(moments.total[arm, 0] / moments.total[target_group, 0])
-    base = fixed * moments.mean[arm]
-    low, high = base + (1 - fixed) * _ranges(design, rows)
-    unit = np.where(sd > 0, sd, np.inf)
-    outside = np.maximum(low - target, target - high)
-    excess = np.where(sd > 0, outside / unit, np.where(outside > 1e-8, np.inf, 0.0))
-    allowed = float(conditions.share) * conditions.tolerance + VERIFIED / 10
-
-    def state(j: int, nearest: str = "") -> str:
-        goal, lowest, highest = (f"{value[j] + design.shifts[j]:.4g}" for value in (target, low, high))
-        reach = f"only {lowest}" if lowest == highest else f"{lowest} to {highest}"
-        return f"{design.columns[j].name} (target {goal}, reachable {reach}{nearest})"
-
-    nearest = nearest_mean(design.matrix, rows, (target - base) / (1 - fixed), unit)
-    distance = None if nearest is None else nearest.distance * (1 - fixed)
-    opening = f"The rows with {arms.describe(arm)} cannot be weighted to the means of the {estimand.name}'s target"
-    if (alone := np.flatnonzero(excess > allowed)).size:
-        problem = f"{opening} in {listing(map(state, alone[np.argsort(-excess[alone])]), _NAMED)}."
-    elif nearest is not None and nearest.distance * (1 - fixed) > allowed:
-        closest = base + (1 - fixed) * nearest.mean + design.shifts
-        named = (state(j, f" alone, {closest[j]:.4g} with the others") for j in nearest.binding)
-        problem = f"{opening} in these covariates at once: {listing(named, _NAMED)}."
-    else:
-        return FitError(
-            f"No weights were found that balance the rows with {arms.describe(arm)}: {rows.sum():,} of them must "
-            f"match {design.n_model - 1:,} means, and the target is at or past the edge of what they can reach.",
-            f"Allow a {'larger ' * bool(conditions.tolerance)}tolerance, balance fewer terms, or use {_OVERLAP}.",
+    sd, target = np.sqrt(moments.variance[:-1].mean(axis=0)), -1 if estimand.focal is None else estimand.focal
+    fixed = least * moments.total[:, 0] / moments.total[target, 0]
+    reaches = {
+        k: _Reach(design, member & (case_weights > 0), moments.mean[target], sd, fixed[k], fixed[k] * moments.mean[k])
+        for k, member in enumerate(arms.member)
+        if k != estimand.focal
+    }
+    reach, allowed = reaches[arm], share * conditions.tolerance + VERIFIED / 10
+    problem = f"The rows with {arms.describe(arm)} cannot be weighted to the means of the {estimand.name}'s target in "
+    if (alone := np.flatnonzero(reach.excess > allowed)).size:
+        problem += f"{listing(map(reach.state, alone[np.argsort(-reach.excess[alone])]), _NAMED)}."
+    elif (nearest := reach.nearest) and nearest.distance > allowed:
+        problem += (
+            f"these covariates at once: {listing((reach.state(j, nearest.mean) for j in nearest.binding), _NAMED)}."
         )
-    if distance is None or not np.isfinite(excess).all():
-        advice = "Allow a tolerance"
     else:
-        advice = f"The least tolerance that this arm can meet is {_round_up(distance / float(conditions.share)):g}. "
-        advice += "Allow more than that"
-    return FitError(problem, f"{advice}, merge rare levels or leave terms out, or use {_OVERLAP}.")
+        # The failed fit ran off in a direction in which all these rows fall short of the target.
+        pull = np.nan_to_num(np.abs(failed.solution.coefficients) * conditions.sd)
+        blamed = [j for j in np.argsort(-pull)[:_NAMED] if j and pull[j] >= 0.1 * pull.max()]
+        problem = (
+            f"No weights were found that give the {count(int(reach.rows.sum()))} with {arms.describe(arm)} all "
+            f"{design.n_model - 1:,} of the target's means. Most in the way: {listing(map(reach.state, blamed))}."
+        )
+    distances = [other.nearest.distance if other.nearest else math.inf for other in reaches.values()]
+    if allowed < max(distances) < math.inf and np.isfinite(reach.excess).all():
+        return FitError(problem, f"Allow a tolerance above {_round_up(max(distances) / share):g}, {_OTHERWISE}")
+    return FitError(problem, _hint(conditions))
 
 
-def arms_apart(conditions: Conditions, arms: Arms, case_weights: Array) -> FitError:
+def arms_apart(conditions: Conditions, arms: Arms, case_weights: Array, *, could_tolerate: bool) -> FitError:
     """The error for arms that no scores could bring to equal means, which separation is the usual cause of."""
     design = conditions.design
     link = logistic_link(len(arms))
     terms = {design.columns[j].term for j in fit_likelihood(design, arms, link, case_weights).named.separating if j}
-    hint = f"Allow a {'larger ' * bool(conditions.tolerance)}tolerance, merge rare levels or leave terms out, "
-    hint += f"or use {_OVERLAP}."
+    hint = _hint(conditions) if could_tolerate else _OTHERWISE[0].upper() + _OTHERWISE[1:]
     if not terms:
         return FitError(f"No scores were found that balance the arms of {arms.name!r}, which barely overlap.", hint)
     ranges = np.array([_ranges(design, member & (case_weights > 0)) for member in arms.member]) + design.shifts
@@ -80,7 +111,7 @@ def arms_apart(conditions: Conditions, arms: Arms, case_weights: Array) -> FitEr
     alone = [j for j in involved if high[:, j].min() <= low[:, j].max() and low[:, j].min() < high[:, j].max()]
 
     def state(j: int) -> str:
-        spans = (f"{low[a, j]:.4g} to {high[a, j]:.4g} where {arms.describe(a)}" for a in range(len(arms)))
+        spans = (f"{_span(low[a, j], high[a, j])} where {arms.describe(a)}" for a in range(len(arms)))
         return f"{design.columns[j].name} ({listing(spans, 4)})"
 
     return FitError(
@@ -88,6 +119,14 @@ def arms_apart(conditions: Conditions, arms: Arms, case_weights: Array) -> FitEr
         f"{'' if alone else 'a combination of '}{listing(map(state, alone or involved), _NAMED)}.",
         hint,
     )
+
+
+def _hint(conditions: Conditions) -> str:
+    return f"Allow a {'larger ' * bool(conditions.tolerance)}tolerance, {_OTHERWISE}"
+
+
+def _span(low: float, high: float) -> str:
+    return f"only {low:.4g}" if low == high else f"{low:.4g} to {high:.4g}"
 
 
 def _ranges(design: Design, rows: Mask) -> Array:

@@ -16,7 +16,7 @@ _NEW_ROWS = 100
 class Nearest:
     mean: Array
     distance: float  # The largest difference from the target, in each column's unit.
-    binding: Codes  # The columns that keep it from being less, the most important first.
+    binding: Codes  # The columns that do most to keep it from being less, the most important first.
 
 
 def nearest_mean(matrix: Matrix, rows: Mask, target: Array, unit: Array) -> Nearest | None:
@@ -49,7 +49,7 @@ def nearest_mean(matrix: Matrix, rows: Mask, target: Array, unit: Array) -> Near
         gains = _gains(matrix, prices / unit, target)[candidates] + distance
         if distance < 1e-9 or gains.max() < 1e-7:
             order = np.argsort(-np.abs(prices))
-            return Nearest(block @ program.x[:-1], distance, order[np.abs(prices[order]) > 1e-9])
+            return Nearest(block @ program.x[:-1], distance, order[np.abs(prices[order]) > 0.02 * np.abs(prices).max()])
         best = np.argpartition(-gains, min(_NEW_ROWS, len(gains) - 1))[:_NEW_ROWS]
         taken = np.union1d(taken, candidates[best])
     return None

@@ -6,6 +6,7 @@ the target's, so it is least where they balance, and falls for ever if no weight
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,6 +22,7 @@ class Tilt(ABC):
     """A form of weight, and its row loss. The responses are `member` and `target`, each (..., 1, rows)."""
 
     least = 0.0  # No weight is below this.
+    index_name: ClassVar[str]  # What η is.
 
     @abstractmethod
     def integral_and_weight(self, index: Array) -> tuple[Array, Array]:
@@ -58,6 +60,8 @@ class Tilt(ABC):
 class Exponential(Tilt):
     """w = e^η, which has the greatest entropy."""
 
+    index_name = "log weight"
+
     def integral_and_weight(self, index: Array) -> tuple[Array, Array]:
         weight = np.exp(index)
         return weight, weight
@@ -77,6 +81,7 @@ class InverseLogistic(Tilt):
     """w = 1 + e^η, one over a logistic probability."""
 
     least = 1.0
+    index_name = "log(weight − 1)"
 
     def integral_and_weight(self, index: Array) -> tuple[Array, Array]:
         odds = np.exp(index)
@@ -92,6 +97,8 @@ class InverseLogistic(Tilt):
 @dataclass(frozen=True)
 class Linear(Tilt):
     """w = max(η, 0), which has the least variance."""
+
+    index_name = "weight"
 
     def integral_and_weight(self, index: Array) -> tuple[Array, Array]:
         weight = np.maximum(index, 0.0)
