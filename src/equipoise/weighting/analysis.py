@@ -12,6 +12,7 @@ from equipoise.errors import SeparationError, count, listing
 from equipoise.lazy import cached_property
 from equipoise.methods.base import Fit
 from equipoise.numerics.arrays import Array, Mask
+from equipoise.numerics.residuals import Residualised
 from equipoise.numerics.weights import AnalysisWeights
 from equipoise.weighting.options import WeightOptions
 from equipoise.weighting.recipe import Fitted, Recipe
@@ -34,6 +35,11 @@ class PointAnalysis:
         return self.fitted.last.fit
 
     @property
+    def subgroup_fits(self) -> tuple[Fit, ...]:
+        """The method's fit in each level of `by`, or its only one."""
+        return (self.fit,) if self.recipe.by is None else self.fit.parts
+
+    @property
     def weights(self) -> AnalysisWeights:
         return self.fitted.weights
 
@@ -52,6 +58,12 @@ class PointAnalysis:
     @property
     def error_note(self) -> str | None:
         return self.fit.error_note
+
+    @property
+    def refit_note(self) -> str | None:
+        """What `refit` does, unless it does everything again."""
+        calibrated = isinstance(self.subgroup_fits[0].weights, Residualised)
+        return "recalibrates the weights on the covariates in each replicate" if calibrated else None
 
     def refit(self, case_weights: Array) -> AnalysisWeights:
         fitted = self.recipe.fit(case_weights, self.fitted)

@@ -66,9 +66,9 @@ class Overlap(Printable):
 
         With `by`, the largest in any subgroup. None for other weights.
         """
-        fit, numerator = self.analysis.fit, self.analysis.fitted.last.factors.get("numerator")
-        ratios = [part.weights for part in fit.parts or (fit,) if isinstance(part.weights, DensityRatio)]
-        if ratios and not fit.parts and isinstance(numerator, DensityRatio):
+        fits, numerator = self.analysis.subgroup_fits, self.analysis.fitted.last.factors.get("numerator")
+        ratios = [fit.weights for fit in fits if isinstance(fit.weights, DensityRatio)]
+        if len(ratios) == 1 and isinstance(numerator, DensityRatio):
             ratios = [DensityRatio(numerator.numerator, ratios[0].denominator)]
         return max((1 - (ratio.denominator.sd / ratio.numerator.sd).item() ** 2 for ratio in ratios), default=None)
 

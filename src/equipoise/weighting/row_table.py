@@ -32,7 +32,7 @@ def row_columns(analysis: PointAnalysis) -> dict[str, Any]:
             columns["quintile"] = np.where(kept, 1 + quantile_groups(scores, fitted.last.case_weights), 0)
         else:
             columns |= {f"score[{label}]": own for label, own in zip(sample.arms.labels, scores.T, strict=True)}
-    parts = analysis.fit.parts or (analysis.fit,)
+    parts = analysis.subgroup_fits
     if stratified := [part.weights for part in parts if isinstance(part.weights, StratumWeights)]:
         strata = [1 + (weights.strata * weights.member).sum(axis=0) for weights in stratified]
         columns["stratum"] = np.select([weights.case_weights > 0 for weights in stratified], strata, 0)
