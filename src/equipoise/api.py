@@ -5,10 +5,12 @@ from equipoise.data.reshape import wide_to_long
 from equipoise.diagnostics.verdict import Verdict
 from equipoise.errors import DataError, EquipoiseError, FitError, FormulaError, OptionError, SeparationError
 from equipoise.methods.cbps import CBPS
+from equipoise.methods.energy import Energy
 from equipoise.methods.entropy import Entropy
 from equipoise.methods.given import Scores, Weights
 from equipoise.methods.glm import GLM
 from equipoise.methods.ipt import IPT
+from equipoise.methods.kernel import Kernel
 from equipoise.methods.learning.boosting import Boosting
 from equipoise.methods.learning.ensemble import Ensemble
 from equipoise.methods.learning.estimator import Estimator
@@ -17,6 +19,7 @@ from equipoise.methods.learning.learner import Learner
 from equipoise.methods.learning.network import Network
 from equipoise.methods.learning.splines import Splines
 from equipoise.methods.sbw import SBW
+from equipoise.methods.stratify import Stratify
 from equipoise.report.figure import Figure
 from equipoise.studies.simulation import Simulation, simulate
 from equipoise.weighting.balance import Balance
@@ -49,6 +52,7 @@ __all__ = [
     "DataError",
     "Effect",
     "Effects",
+    "Energy",
     "Ensemble",
     "Entropy",
     "EquipoiseError",
@@ -59,6 +63,7 @@ __all__ = [
     "Forest",
     "FormulaError",
     "JointTest",
+    "Kernel",
     "Learner",
     "Network",
     "OptionError",
@@ -70,6 +75,7 @@ __all__ = [
     "SeparationError",
     "Simulation",
     "Splines",
+    "Stratify",
     "StructuralModel",
     "TableOne",
     "Verdict",

@@ -7,10 +7,12 @@ from typing import Any
 from equipoise.errors import OptionError, check_choice, suggestion
 from equipoise.methods.base import Method
 from equipoise.methods.cbps import CBPS
+from equipoise.methods.energy import Energy
 from equipoise.methods.entropy import Entropy
 from equipoise.methods.given import Scores, Weights
 from equipoise.methods.glm import GLM
 from equipoise.methods.ipt import IPT
+from equipoise.methods.kernel import Kernel
 from equipoise.methods.learning.boosting import Boosting
 from equipoise.methods.learning.ensemble import Ensemble
 from equipoise.methods.learning.estimator import Estimator, is_estimator
@@ -18,10 +20,27 @@ from equipoise.methods.learning.forest import Forest
 from equipoise.methods.learning.network import Network
 from equipoise.methods.learning.splines import Splines
 from equipoise.methods.sbw import SBW
+from equipoise.methods.stratify import Stratify
 
 METHODS: dict[str, type[Method]] = {
     method.name: method
-    for method in (GLM, CBPS, IPT, Entropy, SBW, Boosting, Forest, Splines, Ensemble, Network, Scores, Weights)
+    for method in (
+        GLM,
+        CBPS,
+        IPT,
+        Entropy,
+        SBW,
+        Boosting,
+        Forest,
+        Splines,
+        Ensemble,
+        Network,
+        Energy,
+        Kernel,
+        Stratify,
+        Scores,
+        Weights,
+    )
 }
 
 
