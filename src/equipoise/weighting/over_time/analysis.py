@@ -11,7 +11,7 @@ from equipoise.data.panel import Panel
 from equipoise.data.sample import Sample
 from equipoise.data.sampling import Clusters
 from equipoise.diagnostics.verdict import Finding
-from equipoise.errors import SeparationError, listing
+from equipoise.errors import SeparationError, count, listing
 from equipoise.lazy import cached_property
 from equipoise.methods.base import Method
 from equipoise.methods.glm import GLM
@@ -150,7 +150,7 @@ class OverTimeAnalysis:
         return Finding(
             "fail",
             "separation",
-            f"{panel.name_units(rows)} had no chance of {what} where {panel.time} is "
+            f"{count(len(np.unique(panel.units.codes[rows])), 'unit')} had no chance of {what} where {panel.time} is "
             f"{listing(periods, conjunction='or')}{f', because of {listing(terms)}' if terms else ''}.",
             "Nobody can stand in for them. Simplify the model, pool its periods, or leave those units out.",
         )

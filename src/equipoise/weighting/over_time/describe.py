@@ -34,7 +34,7 @@ def design_facts(analysis: OverTimeAnalysis) -> Iterator[tuple[str, str]]:
     if n_units < panel.n_units:
         causes = ["a missing value in some period"] * (sample.missing == "drop")
         causes += ["a sampling weight of 0"] * (analysis.options.sampling_weights is not None)
-        yield "Dropped", f"{panel.name_units(~kept)}, for {listing(causes, conjunction='or')}"
+        yield "Dropped", f"{count(panel.n_units - n_units, 'unit')}, for {listing(causes, conjunction='or')}"
     if incomplete := sample.design.scope.incomplete:
         yield "Filled in", listing(f"{name} ({count(int(rows.sum()))})" for name, rows in incomplete.items())
     for truncation, stage in zip(recipe.truncations, analysis.fitted.capped, strict=True):

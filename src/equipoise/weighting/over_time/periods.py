@@ -125,8 +125,8 @@ class Periods(Printable):
         found = listing((f"{times[i]} ({values[i]:{style}})" for i in np.flatnonzero(periods)), 5)
         return found and f"{self.analysis.panel.time} is {found}"
 
-    def grid(self, least: int = 0) -> Grid:
-        """The periods with at least so many units."""
+    def grid(self, least: int = 0, *, largest: bool = True) -> Grid:
+        """The periods with at least so many units. The `largest` weight is one unit's own."""
         columns, statistic = self.columns, self.balance.statistic
         shown = {
             "Period": columns["period"],
@@ -140,6 +140,8 @@ class Periods(Printable):
             f"Worst {'SMD' if statistic == 'smd' else statistic}": [fixed(value) for value in columns[statistic]],
             "For": columns["covariate"],
         }
+        if not largest:
+            del shown["Largest"]
         periods = np.flatnonzero(columns["at_risk"] >= least)
         return Grid({name: [values[i] for i in periods] for name, values in shown.items()})
 

@@ -18,6 +18,7 @@ from equipoise.errors import OptionError, count, suggestion
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes, Mask
 from equipoise.numerics.blocks import Matrix
+from equipoise.numerics.moments import weighted_quantiles
 from equipoise.weighting.over_time.analysis import OverTimeAnalysis
 
 MAX_REGIMES = 50
@@ -37,8 +38,7 @@ class Regimes:
 
 
 def read_regimes(analysis: OverTimeAnalysis, regimes: Mapping[str, Any] | None, reference: str | None) -> Regimes:
-    treatment = analysis.sample.treatment
-    regimes = _always_each_arm(treatment) if regimes is None else regimes
+    regimes = _constant_regimes(analysis) if regimes is None else regimes
     if not (isinstance(regimes, Mapping) and 1 <= len(regimes) <= MAX_REGIMES):
         raise OptionError(
             f"regimes= must map from 1 to {MAX_REGIMES} names to treatments.",
@@ -52,11 +52,11 @@ def read_regimes(analysis: OverTimeAnalysis, regimes: Mapping[str, Any] | None, 
     return Regimes(names, np.array(sequences), names.index(reference))
 
 
-def _always_each_arm(treatment: Treatment) -> dict[str, Any]:
-    if not isinstance(treatment, Arms):
-        raise OptionError(
-            f"No doses of {treatment.name!r} were given.", 'Name them, as in regimes={"low": 1, "high": 5}.'
-        )
+def _constant_regimes(analysis: OverTimeAnalysis) -> dict[str, Any]:
+    """Each arm throughout; or for a dose, its lower and its upper quartile."""
+    if not isinstance(treatment := analysis.sample.treatment, Arms):
+        quartiles = weighted_quantiles(treatment.values, analysis.case_weights, np.array([0.25, 0.75]))
+        return {f"always {dose:.4g}": float(f"{dose:.4g}") for dose in quartiles}
     if len(treatment) == 2:
         return dict(zip(("never", "always"), treatment.labels, strict=True))
     arms = sorted(range(len(treatment)), key=lambda arm: arm != treatment.reference)

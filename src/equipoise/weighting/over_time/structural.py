@@ -20,7 +20,7 @@ from equipoise.weighting.over_time.analysis import OverTimeAnalysis
 from equipoise.weighting.over_time.periods import Periods
 from equipoise.weighting.over_time.regimes import Counterfactual, Regimes, read_regimes
 from equipoise.weighting.predictions import Comparison, Predictions
-from equipoise.weighting.regress import make_coefficients
+from equipoise.weighting.regress import arms_as_factor, make_coefficients
 from equipoise.weighting.regression import Context, Regression, fit_regression
 from equipoise.weighting.settings import MAX_SETTINGS
 from equipoise.weighting.uncertainty import estimate
@@ -179,7 +179,7 @@ def check_structure(analysis: OverTimeAnalysis, model: Formula, rows: Mask) -> N
 def structural_design(analysis: OverTimeAnalysis, model: Formula, rows: Mask) -> Design:
     check_structure(analysis, model, rows)
     scope = analysis.scope_for(model.variables, rows)
-    return build_design(model, scope)
+    return build_design(model, arms_as_factor(scope, analysis.sample.treatment, model))
 
 
 def structural_notes(analysis: OverTimeAnalysis, design: Design) -> list[tuple[str, str]]:

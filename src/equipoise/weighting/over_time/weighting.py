@@ -1,7 +1,9 @@
 """`weight_over_time`, and the weighting that it returns."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ from equipoise.data.tables import Frame, Table, open_table
 from equipoise.diagnostics.verdict import Verdict
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, read_only
+from equipoise.report.output import write_files
+from equipoise.report.page import Section
 from equipoise.report.summary import Facts, Printable, Summary
 from equipoise.weighting.balance import verdict_part
 from equipoise.weighting.over_time.analysis import OverTimeAnalysis
@@ -17,8 +21,11 @@ from equipoise.weighting.over_time.balance import BalanceOverTime, check_balance
 from equipoise.weighting.over_time.describe import coefficient_columns, design_facts, row_columns, scores_by_row
 from equipoise.weighting.over_time.options import OverTimeOptions
 from equipoise.weighting.over_time.periods import Periods
+from equipoise.weighting.over_time.plots import PlotsOverTime, report_over_time
 from equipoise.weighting.over_time.prepare import prepare_over_time
 from equipoise.weighting.over_time.structural import StructuralModel, regress_over_time
+from equipoise.weighting.over_time.survival import survival_over_time
+from equipoise.weighting.survival.result import Survival
 from equipoise.weighting.trimming import Truncation
 
 
@@ -185,6 +192,47 @@ class WeightingOverTime(Printable):
         return regress_over_time(
             self._periods, formula, rows=rows, family=family, link=link, offset=offset, se=se, level=level
         )
+
+    def survival(
+        self,
+        formula: str,
+        *,
+        model: str | None = None,
+        regimes: Mapping[str, Any] | None = None,
+        reference: str | None = None,
+        se: Any = "sandwich",
+        level: float = 0.95,
+    ) -> Survival:
+        """Survival curves had every unit followed each regime from the first period, and none been lost.
+
+        Args:
+            formula: The column that is 1 in the period of a unit's event, for Kaplan–Meier curves among the units that
+                followed each regime; or a model of its hazard, as `"died ~ treat + C(period)"`.
+            model: For a formula, `"logistic"` (pooled, the default) or `"cox"`, which needs no term for time.
+            regimes: Each name's treatment, as one value or one for each period:
+                `{"never": 0, "always": 1, "late": [0, 0, 1, 1]}`. By default, each arm throughout.
+            reference: The regime that others are compared with; by default `"never"`, or else the first.
+            se: `"sandwich"`, `"fixed"`, `"bootstrap"` or a `Bootstrap`, which draws whole units.
+            level: The intervals' coverage.
+        """
+        return survival_over_time(
+            self._periods, formula, model=model, regimes=regimes, reference=reference, se=se, level=level
+        )
+
+    @property
+    def plot(self) -> PlotsOverTime:
+        """Figures by period: `.weights()`, `.balance()` and `.at_risk()`."""
+        return PlotsOverTime(self._periods)
+
+    def report(self, path: str | os.PathLike[str], *, sections: Sequence[Section] = ()) -> Path:
+        """Write one HTML page with the design, the verdict and the diagnostics by period. It needs no network.
+
+        Args:
+            path: The file to write.
+            sections: Results to add, such as structural models and survival curves.
+        """
+        write_files({Path(path): report_over_time(self._periods, sections)})
+        return Path(path)
 
     def summary(self) -> Summary:
         parts = [Facts(list(design_facts(self.analysis))), self._periods.grid(), verdict_part(self.verdict)]

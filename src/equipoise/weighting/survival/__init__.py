@@ -1,0 +1,1 @@
+"""Time to an event: curves, their contrasts and hazard ratios."""
