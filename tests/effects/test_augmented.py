@@ -127,6 +127,16 @@ def test_a_level_that_one_arm_lacks_matters_only_in_the_target(data):
     assert effect.mean_columns["estimate"][0] == pytest.approx(data.filter(treat=0)["y"].mean())
 
 
+@pytest.mark.parametrize("outcome", ["y", "event"])
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_the_att_needs_no_model_of_the_treated(data, estimator, outcome):
+    few = pl.concat([data.filter(treat=0), data.filter(treat=1)[:6]])
+    weighting = eq.weight(few, "treat ~ age", estimand="ATT")
+    effect = weighting.effect(outcome, estimator=estimator, adjust=TERMS)
+    for name in ("estimate", "se"):
+        assert effect.mean_columns[name][1] == pytest.approx(weighting.effect(outcome).mean_columns[name][1])
+
+
 @pytest.mark.parametrize(
     ("outcome", "options", "message"),
     [

@@ -153,6 +153,19 @@ def test_a_redundant_column_has_no_number_and_cannot_be_moved_alone(weighting):
         regression.predict({"age": 50})
 
 
+def test_rows_that_are_fitted_exactly_are_pointed_out(data, weighting):
+    alone = eq.weight(data.with_columns(first=pl.col("id") == 1), FORMULA).regress("y ~ treat + first")
+    assert "fits 1 row exactly, since no others determine first." in alone.context.notes[0]
+    assert "fits 1 row exactly" in repr(alone.contrast())
+    assert "exactly" not in repr(weighting.regress("y ~ treat + age"))
+
+
+def test_risks_above_one_are_pointed_out(weighting):
+    regression = weighting.regress("event ~ treat + age", family="binomial", link="log")
+    assert "risk above 1 for 600 rows" in repr(regression.predict({"age": 120}))
+    assert "risk above 1" not in repr(regression.predict({"age": 50}))
+
+
 def test_a_resample_that_loses_a_level_fails_and_is_counted(data):
     weighting = eq.weight(data.with_columns(few=pl.col("id") <= 2), FORMULA)
     with pytest.raises(eq.EquipoiseError, match="No row is left to estimate a term"):

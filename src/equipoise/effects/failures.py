@@ -7,7 +7,7 @@ from equipoise.errors import FitError, listing
 from equipoise.numerics.arrays import Array, Mask
 from equipoise.numerics.blocks import Matrix, gram, linear_index
 from equipoise.numerics.index_model import IndexModel
-from equipoise.numerics.linear import null_space
+from equipoise.numerics.linear import independent_columns, invert, null_space
 
 
 def divergence(model: IndexModel, design: Design, indices: list[int] | slice = slice(None)) -> tuple[Mask, str]:
@@ -39,6 +39,18 @@ def unseen_rows(design: Design, fitted: Array, matrix: Matrix, needed: Mask) -> 
     if not len(directions) or not (found := matrix.map(outside, needed)).any():
         return np.zeros(len(needed), bool), ""
     return np.asarray(found.any(axis=0)), _columns_in(directions[found.any(axis=1)], design)
+
+
+def lone_rows(design: Design, fitted: Mask) -> tuple[int, str]:
+    """How many `fitted` rows have a leverage of 1, and the columns that they alone determine, in words.
+
+    Such a row's residual is 0 whatever its outcome, so its noise is missing from the standard errors.
+    """
+    (squares,) = design.model.sum(lambda block, rows: (gram(rows, block),), fitted)
+    inverse = invert(squares, independent_columns(squares))
+    leverage = design.model.map(lambda block: np.vecdot(linear_index(inverse, block).T, block.T))
+    rows = np.flatnonzero((leverage > 1 - 1e-6) & fitted)
+    return len(rows), _columns_in((inverse @ design.model.take(rows)).T, design) if len(rows) else ""
 
 
 def not_converged(model: str) -> FitError:

@@ -33,15 +33,15 @@ class Family(ABC):
     def value_and_slope(self, index: Array, /, *responses: Array) -> tuple[Array, Array]: ...
 
     def curvature(self, index: Array, /, *responses: Array) -> Array:
-        return self.mean_slope(index + responses[1]) / self.dispersion  # True of a canonical link.
+        return self.slope(self.mean(index + responses[1])) / self.dispersion  # True of a canonical link.
 
     @abstractmethod
     def mean(self, index: Array) -> Array:
         """The outcome's mean, for an index that includes any offset."""
 
     @abstractmethod
-    def mean_slope(self, index: Array) -> Array:
-        """Its derivative in the index."""
+    def slope(self, mean: Array) -> Array:
+        """The mean's derivative in the index."""
 
 
 class Gaussian(Family):
@@ -60,8 +60,8 @@ class Gaussian(Family):
     def mean(self, index: Array) -> Array:
         return index + self.origin
 
-    def mean_slope(self, index: Array) -> Array:
-        return np.ones_like(index)
+    def slope(self, mean: Array) -> Array:
+        return np.ones_like(mean)
 
 
 class Binomial(Family):
@@ -82,17 +82,16 @@ class Binomial(Family):
     def mean(self, index: Array) -> Array:
         return np.asarray(1 / (1 + np.exp(-self.origin - index)))
 
-    def mean_slope(self, index: Array) -> Array:
-        odds = np.exp(-np.abs(index + self.origin))
-        return np.asarray(odds / np.square(1 + odds))
+    def slope(self, mean: Array) -> Array:
+        return np.asarray(mean * (1 - mean))
 
 
 class _LogLink(Family):
     def mean(self, index: Array) -> Array:
         return np.asarray(np.exp(index + self.origin))
 
-    def mean_slope(self, index: Array) -> Array:
-        return self.mean(index)
+    def slope(self, mean: Array) -> Array:
+        return mean
 
 
 class Poisson(_LogLink):

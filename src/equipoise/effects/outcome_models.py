@@ -14,9 +14,8 @@ from equipoise.errors import FitError, count
 from equipoise.lazy import cached_property
 from equipoise.numerics.arm_model import ArmLoss, fit_arm_model
 from equipoise.numerics.arrays import Array, Mask, constant
-from equipoise.numerics.blocks import cross, linear_index
+from equipoise.numerics.blocks import cross, linear_index, map_rows
 from equipoise.numerics.index_model import IndexModel
-from equipoise.numerics.moments import group_sums
 
 _SIMPLIFY = "Name fewer terms in adjust=, or merge rare levels."
 
@@ -62,6 +61,11 @@ class ArmRegressions:
     arms: Arms
     design: Design
     family: Family
+    target_arm: int | None = None  # An arm that is the target as it stands. Its model cancels from the estimate.
+
+    @property
+    def _relied_on(self) -> list[int]:
+        return [arm for arm in range(len(self.arms)) if arm != self.target_arm]
 
     @property
     def description(self) -> str:
@@ -83,8 +87,8 @@ class ArmRegressions:
 
     def _refuse_too_few(self, model: IndexModel, weights: Array, target: Array) -> None:
         arms = self.arms
-        sizes = group_sums(weights > 0, arms.codes, len(arms))
-        for arm, (size, free) in enumerate(zip(sizes, model.free.reshape(len(arms), -1), strict=True)):
+        for arm in self._relied_on:
+            size, free = np.count_nonzero(arms.member[arm] & (weights > 0)), model.free.reshape(len(arms), -1)[arm]
             if size <= free.sum():
                 raise FitError(
                     f"The model of {self.name!r} has {count(len(free), 'coefficient')}, and only {count(int(size))} "
@@ -102,8 +106,8 @@ class ArmRegressions:
 
     def _judge_separation(self, model: IndexModel, weights: Array) -> tuple[str, ...]:
         notes = []
-        for arm, member in enumerate(self.arms.member):
-            fitted = member & (weights > 0)
+        for arm in self._relied_on:
+            fitted = self.arms.member[arm] & (weights > 0)
             rows, columns = divergence(model, self.design, [arm])
             if not (n_rows := int((rows & fitted).sum())):
                 continue
@@ -137,11 +141,11 @@ class _FittedRegressions:
         return self.model.objective.matrix.map(lambda block: family.mean(linear_index(beta, block)))
 
     def pull_back(self, sensitivity: Array) -> Array:
-        objective, beta, family = self.model.objective, self.model.coefficients, self.family
+        objective, family = self.model.objective, self.family
 
-        def sums(block: Array, sensitivity: Array) -> tuple[Array]:
-            return (cross(sensitivity * family.mean_slope(linear_index(beta, block)), block),)
+        def sums(block: Array, sensitivity: Array, means: Array) -> tuple[Array]:
+            return (cross(sensitivity * family.slope(means), block),)
 
         # A row moves its own arm's model alone, so one pull-back serves every arm.
-        terms = self.model.pull_back_coefficients(*objective.matrix.sum(sums, sensitivity))
-        return np.asarray(terms[..., None, :] * objective.responses[0])
+        terms = self.model.pull_back_coefficients(*objective.matrix.sum(sums, sensitivity, self.values))
+        return map_rows(np.multiply, terms[..., None, :], objective.responses[0])

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from equipoise.data.columns import Column
 from equipoise.data.design import Design
-from equipoise.effects.failures import divergence, not_converged, unseen_rows
+from equipoise.effects.failures import divergence, lone_rows, not_converged, unseen_rows
 from equipoise.effects.responses import Response, Terms
 from equipoise.errors import FitError, count
 from equipoise.inference.estimator import Estimate
@@ -55,7 +56,16 @@ class Coefficients:
             slopes = terms.slopes.reshape(len(terms.slopes), *batch, *terms.slopes.shape[1:])
             return Sensitivity(weight=model.pull_back_coefficients(slopes))
 
-        return Estimate(np.moveaxis(values, -1, 0), weights, sensitivity, (model,))
+        notes = self._notes(model) if start is None and sound.ndim == 0 else ()
+        return Estimate(np.moveaxis(values, -1, 0), weights, sensitivity, (model,), notes)
+
+    def _notes(self, model: IndexModel) -> tuple[str, ...]:
+        n_rows, columns = lone_rows(self.design, model.objective.case_weights > 0)
+        note = (
+            f"The model fits {count(n_rows)} exactly, since no others determine {columns}. The standard errors of "
+            "whatever rests on those terms are too small."
+        )
+        return (note,) if n_rows else ()
 
     def fit(self, weights: AnalysisWeights, start: Estimate | None) -> tuple[IndexModel, Mask]:
         """The model, and which members of the batch can be trusted. Alone, a fit that cannot be raises."""
@@ -138,8 +148,7 @@ class AveragePredictions:
         model, sound = self.regression.fit(weights, start)
         target = weights.target if self.over is None else multiply(weights.target, self.over)
         shares = target / target.sum(axis=-1, keepdims=True)
-        if start is None and sound.ndim == 0 and not model.free.all():
-            self._refuse_unseen(model, shares > 0)
+        notes = self._check(model, shares > 0) if start is None and sound.ndim == 0 else ()
         response, settings = self.regression.response, range(len(self.settings))
 
         def weighted(block: Array, offset: Array, shares: Array) -> Array:
@@ -164,15 +173,22 @@ class AveragePredictions:
                 target=np.concatenate(terms) - means[..., None] * shares,
             )
 
-        return Estimate(np.where(sound, means, np.nan), weights, sensitivity, (model,))
+        return Estimate(np.where(sound, means, np.nan), weights, sensitivity, (model,), notes)
 
-    def _refuse_unseen(self, model: IndexModel, needed: Mask) -> None:
-        for setting in range(len(self.settings)):
-            matrix, _ = self._at(setting)
-            rows, columns = unseen_rows(self.regression.design, model.objective.case_weights, matrix, needed)
+    def _check(self, model: IndexModel, needed: Mask) -> tuple[str, ...]:
+        """Refuse predictions that the fit does not determine, and point out impossible ones."""
+        regression, impossible = self.regression, np.zeros(len(needed), bool)
+        if model.free.all() and not regression.response.needs_ceiling:
+            return ()
+        for matrix, offset in map(self._at, range(len(self.settings))):
+            rows, columns = unseen_rows(regression.design, model.objective.case_weights, matrix, needed)
             if rows.any():
                 raise FitError(
                     f"The model cannot predict {count(int(rows.sum()))} at these values: no row that it was fitted to "
                     f"has that combination of {columns}.",
                     "Merge rare levels or leave those terms out.",
                 )
+            if regression.response.needs_ceiling:
+                impossible |= matrix.map(partial(regression.response.predict, model), offset)[0] > 1
+        n_rows = int((impossible & needed).sum())
+        return (f"The model predicts a risk above 1 for {count(n_rows)}; a logistic one cannot.",) if n_rows else ()

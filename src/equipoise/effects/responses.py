@@ -95,7 +95,7 @@ class Numeric(Response):
         return self.family.mean(linear_index(model.coefficients, block) + offset)
 
     def gradient(self, model: IndexModel, block: Array, offset: Array, weights: Array) -> Array:
-        slope = self.family.mean_slope(linear_index(model.coefficients, block) + offset)
+        slope = self.family.slope(self.predict(model, block, offset))
         return cross(slope * weights[..., None, :], block)[None]
 
 

@@ -29,7 +29,7 @@ class ArmLoss:
 
 
 def _own(index: Array, member: Mask) -> Array:
-    return np.asarray((index * member).sum(axis=-2, keepdims=True))
+    return np.asarray(np.einsum("...kn,...kn->...n", index, member)[..., None, :])
 
 
 class _ByArm(MeanLoss):

@@ -33,7 +33,7 @@ def doubly_robust(
     model: OutcomeModel
     if learner is None:
         family = (Binomial() if binary else Gaussian()).suited_to(known, np.zeros(1))
-        model = ArmRegressions(name, values, arms, design, family)
+        model = ArmRegressions(name, values, arms, design, family, _target_arm(analysis))
     elif estimator == "ipwra":
         raise OptionError(
             "ipwra is not defined for a learner: it relies on weighted residuals that sum to 0, as a regression's do.",
@@ -47,6 +47,15 @@ def doubly_robust(
     if low == high:
         raise OptionError(f"{name!r} is {low:g} in every row, so tmle has no range to scale it by.", "Check it.")
     return Targeted(values, arms, model, observed, (low, high))
+
+
+def _target_arm(analysis: PointAnalysis) -> int | None:
+    """The arm of an ATT or ATC, unless censoring, a cap or given weights make it differ from the target."""
+    focal, weights = analysis.recipe.estimand.focal, analysis.weights.unstabilised()
+    if focal is None or weights.values.ndim > 1:
+        return None
+    own = weights.values * analysis.sample.arms.member[focal]
+    return focal if np.allclose(own / own.sum(), weights.target / weights.target.sum(), 1e-9, 0) else None
 
 
 def _design(analysis: PointAnalysis, outcome: str, adjust: Any) -> Design:

@@ -20,7 +20,7 @@ from equipoise.weighting.describe import judge
 from equipoise.weighting.errors_compared import compare_errors, error_facts
 from equipoise.weighting.outcomes import target_fact
 from equipoise.weighting.presenting import ContrastTable, JointTest, interval_cells, with_labels
-from equipoise.weighting.subgroups import subgroup_balances, subgroup_parts
+from equipoise.weighting.subgroups import subgroup_balances, subgroup_findings, subgroup_grid
 from equipoise.weighting.uncertainty import MEANS_ONLY
 
 
@@ -136,7 +136,9 @@ class Effect(ContrastTable):
         ]
         facts = [*context, self.facts[0], ("Error", self.estimates.description), *self._error_facts(), *self.facts[1:]]
         if layout.subgroups is not None:
-            parts += subgroup_parts(layout.subgroups, self.subgroup_balance)
+            parts.append(subgroup_grid(layout.subgroups, self.subgroup_balance))
+            if findings := subgroup_findings(layout.subgroups, self.subgroup_balance):
+                verdict = Verdict((verdict or judge(self.analysis)).findings + findings)
             facts.insert(0, ("Test", self._heterogeneity_in_words()))
         parts += [Facts(facts), *([verdict_part(verdict)] if verdict else [])]
         return Summary(f"Effect of {arms.name} on {self.outcome}", parts)

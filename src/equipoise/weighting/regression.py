@@ -1,7 +1,7 @@
 """Marginal structural models: the result that users hold, for any kind of weighting."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from equipoise.inference.joint import wald_test
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask
 from equipoise.numerics.moments import weighted_quantiles
+from equipoise.numerics.threads import serial_blas
 from equipoise.report.summary import Facts, Grid, Part, Printable, Summary
 from equipoise.weighting.balance import verdict_part
 from equipoise.weighting.predictions import Comparison, Predictions
@@ -37,6 +38,7 @@ class Context:
     over: Array | None = None  # What multiplies each row's target weight in an average, such as a mask of rows.
     facts: tuple[tuple[str, str], ...] = ()  # Lines for the summary, such as the target population.
     verdict: Verdict | None = None
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,6 +154,7 @@ class Regression(Printable):
             doses = np.linspace(ends[0], ends[1], CURVE_POINTS).tolist()
         return self._predict(self._settings.grid({**(at or {}), dose.name: doses}), band=True)
 
+    @serial_blas
     def average(
         self,
         settings: Sequence[Mapping[str, Column]],
@@ -171,8 +174,9 @@ class Regression(Printable):
             notes: Sentences for the summary.
         """
         function = AveragePredictions(self.function, tuple(settings), self.context.over if over is None else over)
-        estimates = estimate(self.analysis, function, self.se)
-        facts = (*self._facts(estimates), *(("Note", note) for note in notes))
+        point = function(self.analysis.weights)
+        estimates = estimate(self.analysis, function, self.se, point)
+        facts = (*self._facts(estimates), *(("Note", note) for note in (*point.notes, *notes)))
         return Predictions(self.analysis, function, estimates, labels, self.level, band, self.context.library, facts)
 
     @cached_property
@@ -188,7 +192,8 @@ class Regression(Printable):
         function = self.function
         model = f"{function.response.model}, {function.design.formula}"
         offset = "" if function.offset is None else f", with the offset {function.offset.formula}"
-        return (*self.context.facts, ("Model", model + offset), ("Error", estimates.description))
+        notes = (("Note", note) for note in self.context.notes)
+        return (*self.context.facts, ("Model", model + offset), ("Error", estimates.description), *notes)
 
     def summary(self) -> Summary:
         columns, ratio = self.columns, self.function.response.ratio
@@ -208,8 +213,10 @@ class Regression(Printable):
         return Summary(f"Weighted regression of {self.outcome}", parts + ([verdict_part(verdict)] if verdict else []))
 
 
+@serial_blas
 def fit_regression(analysis: Analysis, function: Coefficients, context: Context, se: Any, level: float) -> Regression:
     check_level(level)
     point = function(analysis.weights)
     estimable = point.models[0].free[list(function.terms.fitted)]
+    context = replace(context, notes=context.notes + point.notes)
     return Regression(analysis, function, estimate(analysis, function, se, point), estimable, se, level, context)

@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from equipoise.data.rows import find_missing, missing_error
+from equipoise.diagnostics.verdict import Finding
 from equipoise.effects.subgroups import Subgroups
 from equipoise.errors import DataError, OptionError, listing
 from equipoise.numerics.moments import effective_sample_size
-from equipoise.report.summary import Grid, Paragraph, Part, fixed
+from equipoise.report.summary import Grid, fixed
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.balance import Balance, check_balance
 from equipoise.weighting.prepare import read_groups
@@ -39,23 +40,22 @@ def subgroup_balances(analysis: PointAnalysis, subgroups: Subgroups) -> dict[Any
     return balances
 
 
-def subgroup_parts(subgroups: Subgroups, balances: Mapping[Any, Balance]) -> list[Part]:
-    """A line on each subgroup's size and worst imbalance, and what to do if some are not balanced."""
-    rows, failed = [], []
+def subgroup_grid(subgroups: Subgroups, balances: Mapping[Any, Balance]) -> Grid:
+    """Each subgroup's size and worst imbalance."""
+    rows = []
     for group, balance in enumerate(balances.values()):
-        statistics, label = balance.statistics, subgroups.describe(group)
+        statistics = balance.statistics
         sizes = effective_sample_size(statistics.after, statistics.arms.codes, len(statistics.arms))
         largest, name = max(zip(map(abs, balance.columns["smd"]), statistics.names, strict=True), default=(0.0, ""))
         worst = f"{fixed(largest)} ({name})" if name else ""
-        rows.append((label, int((statistics.before > 0).sum()), ", ".join(fixed(size, 1) for size in sizes), worst))
-        failed += [label] * (balance.verdict.status == "fail")
-    headings = ("Subgroup", "Rows", "ESS by arm", "Largest |SMD|")
-    parts: list[Part] = [Grid(dict(zip(headings, zip(*rows, strict=True), strict=True)))]
-    if failed:
-        parts.append(
-            Paragraph(
-                f"The arms are not balanced where {listing(failed, conjunction='or')}, so an effect there may be "
-                f"confounded. See subgroup_balance; weight(by={subgroups.name!r}) fits each subgroup apart."
-            )
-        )
-    return parts
+        n_rows = int((statistics.before > 0).sum())
+        rows.append((subgroups.describe(group), n_rows, ", ".join(fixed(size, 1) for size in sizes), worst))
+    return Grid(dict(zip(("Subgroup", "Rows", "ESS by arm", "Largest |SMD|"), zip(*rows, strict=True), strict=True)))
+
+
+def subgroup_findings(subgroups: Subgroups, balances: Mapping[Any, Balance]) -> tuple[Finding, ...]:
+    """Only a caution, since chance alone unbalances a small subgroup."""
+    failed = [subgroups.describe(i) for i, balance in enumerate(balances.values()) if balance.verdict.status == "fail"]
+    problem = f"The arms are not balanced where {listing(failed, conjunction='or')}, so an effect there may be biased."
+    advice = f"See subgroup_balance; weight(by={subgroups.name!r}) fits each subgroup apart."
+    return (Finding("caution", "subgroup_balance", problem, advice),) if failed else ()
