@@ -13,7 +13,7 @@ from equipoise.data.sample import Sample
 from equipoise.data.tables import PolarsTable, Table
 from equipoise.data.treatment import Arms
 from equipoise.diagnostics.balance import ArmBalance
-from equipoise.effects.scales import Contrasts
+from equipoise.effects.scales import Contrasts, check_scale
 from equipoise.errors import EquipoiseError, OptionError
 from equipoise.inference.bootstrap import failure_cause
 from equipoise.inference.intervals import Estimates
@@ -87,10 +87,14 @@ class Draws:
         self.plan, self.shape = plan, (n_draws, n_rows)
         self.table = table = population.draw(n_rows, n_draws, rng)
         self.formula = population.formula(table)
-        treated, outcome, score, self.means = read_truth(table)
+        treated, outcome, score, means = read_truth(table)
         self.probabilities = np.stack([1 - score.reshape(self.shape), score.reshape(self.shape)], axis=-2)
         arms = Arms(TREATED, treated.view(np.int8).reshape(self.shape), (0, 1))
         self.estimand = make_estimand(plan.estimand, arms)
+        tilt = np.broadcast_to(self.estimand.tilt(self.probabilities), self.shape).ravel()
+        self.target_totals = np.array([tilt.sum(), *(means @ tilt)])
+        groups = [f"{arms.describe(arm)} in the population" for arm in range(2)]
+        check_scale(plan.scale, OUTCOME, self.target_totals[1:] / self.target_totals[0], groups)
         self.sample = self._fold(table, self.formula, arms)
         self.models = WorkingModels(self.sample, self.sample.case_weights, OUTCOME, outcome.reshape(self.shape))
 
@@ -100,8 +104,7 @@ class Draws:
             for label, method in self.plan.methods.items()
             for estimator, own in self._run_method(method).items()
         }
-        tilt = np.broadcast_to(self.estimand.tilt(self.probabilities), self.shape).ravel()
-        return Batch(trials, self._imbalance(), np.array([tilt.sum(), *(self.means @ tilt)]))
+        return Batch(trials, self._imbalance(), self.target_totals)
 
     def _fold(self, table: Table, formula: Formula, arms: Arms) -> Sample:
         columns = {name: table.column(name) for name in (TRUE_SCORE, *formula.variables)}
@@ -117,11 +120,11 @@ class Draws:
         return dict(zip(design.model_names, sums.T / self.shape[1], strict=True))
 
     def _run_method(self, method: Method) -> dict[str, Trials]:
-        plan, n_draws = self.plan, self.shape[0]
+        plan = self.plan
         if method in TOGETHER and "bootstrap" not in plan.errors:
             values = self._together(method)
         else:
-            values = {estimator: np.full((len(plan.measures), n_draws), np.nan) for estimator in plan.estimators}
+            values = {estimator: self._blank() for estimator in plan.estimators}
         trials = {estimator: Trials(own, []) for estimator, own in values.items()}
         pending = {estimator: np.asarray(~np.isfinite(own).all(axis=0)) for estimator, own in values.items()}
         for draw in np.flatnonzero(np.any(list(pending.values()), axis=0)).tolist():
@@ -149,12 +152,18 @@ class Draws:
         sound = self._ample & (self.probabilities.min(axis=(-2, -1)) > 0) if method == TRUE_WEIGHTS else self._ample
         diagnostics, values = _diagnostics(analysis), {}
         for estimator in filter(lambda name: _exists(analysis, name), plan.estimators):
+            if estimator == "tmle":  # It scales the outcome by the range in its own draw.
+                values[estimator] = self._blank()
+                continue
             function, _ = make_estimator(analysis, OUTCOME, self.models.outcome, EffectOptions(estimator=estimator))
             estimates = estimate_means(analysis, function, list(plan.errors), self.models)
             modelled = estimator in DOUBLY_ROBUST or "bias_aware" in plan.errors
             usable = sound & self._predictable if modelled else sound
             values[estimator] = np.where(usable, self._measure(estimates, diagnostics), np.nan)
         return values
+
+    def _blank(self) -> Array:
+        return np.full((len(self.plan.measures), self.shape[0]), np.nan)
 
     @cached_property
     def _ample(self) -> Mask:

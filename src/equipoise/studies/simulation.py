@@ -32,7 +32,7 @@ from equipoise.weighting.estimating import EffectOptions
 from equipoise.weighting.options import check_seed
 from equipoise.weighting.uncertainty import KINDS, MEANS_ONLY, Bootstrap
 
-BATCH_ROWS = 65_536  # Smaller batches pay more for the interpreter, and larger ones fall out of the cache.
+BATCH_ROWS = 131_072  # Smaller batches pay more for the interpreter, and larger ones fall out of the cache.
 MAX_ROWS, MAX_DRAWS = 10_000_000, 10_000_000
 
 
