@@ -4,6 +4,7 @@ Name `long` or `wide` to run one of the two.
 """
 
 import sys
+import time
 from functools import partial
 
 from harness import make_data, race, report, yardsticks
@@ -24,11 +25,11 @@ def wide() -> None:
 
     data, covariates = make_data(50_000, 200)
     formula = "a ~ " + " + ".join(covariates)
-    contenders = {
-        "Equipoise, entropy, ATT": partial(job, data, formula, method="entropy", estimand="ATT"),
-        "statspai": partial(ebalance, data, y="y", treat="a", covariates=covariates),
-    }
-    report("50,000 rows, 200 covariates", race(contenders, 1), ("statspai",))
+    seconds = race({"Equipoise, entropy, ATT": partial(job, data, formula, method="entropy", estimand="ATT")}, 3)
+    print(f"Equipoise took {min(seconds.values()):.2f} s. statspai is slow here, and runs once.", flush=True)
+    start = time.perf_counter()
+    ebalance(data, y="y", treat="a", covariates=covariates)
+    report("50,000 rows, 200 covariates", seconds | {"statspai": time.perf_counter() - start}, ("statspai",))
 
 
 if __name__ == "__main__":
