@@ -1,9 +1,11 @@
 """Telling a learner in `adjust=` from the terms of a regression."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from equipoise.errors import OptionError
+from equipoise.methods.base import Method
+from equipoise.methods.learning.estimator import is_estimator
 from equipoise.methods.learning.learner import Learner
 from equipoise.methods.registry import METHODS, resolve_method
 from equipoise.weighting.analysis import PointAnalysis
@@ -22,7 +24,7 @@ def read_learner(analysis: PointAnalysis, adjust: Any) -> tuple[Learner | None, 
             )
     elif isinstance(adjust, Sequence) and len(adjust) == 2 and not isinstance(adjust[0], str):
         method, terms = adjust
-    elif adjust is None or isinstance(adjust, Sequence):
+    elif not (isinstance(adjust, Method | Mapping) or is_estimator(adjust)):
         return None, adjust
     learner = resolve_method(method)
     if not isinstance(learner, Learner):

@@ -125,20 +125,21 @@ class Ensemble(Learner):
         if sample.treatment.kind == "continuous":
             return super().fit(sample, estimand, case_weights, start)
         task, fits, scores = Task.of_treatment(sample, estimand, case_weights), [], []
+        starts = start.members if isinstance(start, LearntFit) else [None] * len(self.candidates)
         for i, (label, method) in enumerate(self._each()):
             with about(label):
-                fits.append(method.fit(sample, estimand, case_weights, start.parts[i] if start else None))
+                fits.append(method.fit(sample, estimand, case_weights, starts[i]))
                 scores.append(_scores_of(fits[-1]))
         values = np.array([own.probabilities for own in scores])
         chosen = [choices(own) for own in fits]
         mixed = self._mix(task, values, lambda: self._held_out(task, fits), chosen)
         if self.coefficients in ("loss", "balance") or self.calibrate or self.bounds:
-            return replace(self._weights(task, mixed, estimand), parts=tuple(fits))
+            return replace(self._weights(task, mixed, estimand), members=tuple(fits))
         shares = np.array(list(mixed.chosen["coefficients"].values()))
         error_note = next((own.error_note for own in fits if own.error_note), None)
         mixture = MixedScores(tuple(scores), shares, mixed.values)
         fit = fit_from_scores(mixture, sample, estimand, case_weights, mixed.notes, error_note)
-        return LearntFit.of(fit, parts=tuple(fits), chosen=mixed.chosen)
+        return LearntFit.of(fit, members=tuple(fits), chosen=mixed.chosen)
 
     def _held_out(self, task: Task, fits: Sequence[Fit]) -> Array:
         """Each candidate's probabilities from fits without the row's fold, or the one that overfits would win."""

@@ -39,6 +39,7 @@ class LearntFit(Fit):
     """A fit that made choices of its own."""
 
     chosen: Mapping[str, Any] = field(default_factory=dict)  # As plain values, for the record of an analysis.
+    members: tuple[Fit, ...] = ()  # The fits of other methods that it was made from, for a refit to start at.
 
     @classmethod
     def of(cls, fit: Fit, **changes: Any) -> "LearntFit":
