@@ -34,6 +34,8 @@ from equipoise.weighting.overlap import Overlap
 from equipoise.weighting.predictions import Comparison, Predictions
 from equipoise.weighting.presenting import JointTest
 from equipoise.weighting.regression import Regression
+from equipoise.weighting.survival.contrasts import SurvivalEffect
+from equipoise.weighting.survival.result import Survival
 from equipoise.weighting.table_one import TableOne
 from equipoise.weighting.uncertainty import Bootstrap
 from equipoise.weighting.weighting import Weighting, weight
@@ -77,6 +79,8 @@ __all__ = [
     "Splines",
     "Stratify",
     "StructuralModel",
+    "Survival",
+    "SurvivalEffect",
     "TableOne",
     "Verdict",
     "Weighting",

@@ -30,6 +30,8 @@ from equipoise.weighting.recipe import Recipe
 from equipoise.weighting.regress import regress
 from equipoise.weighting.regression import Regression
 from equipoise.weighting.row_table import row_columns, scores_by_row
+from equipoise.weighting.survival.point import survival
+from equipoise.weighting.survival.result import Survival
 from equipoise.weighting.table_one import TableOne, table_one
 from equipoise.weighting.trimming import Trim, Truncation
 
@@ -327,6 +329,33 @@ class Weighting(Printable):
     def j_test(self) -> Frame:
         """For `CBPS(over_identified=True)`, the test that balance and likelihood agree: one row a fitted model."""
         return self.analysis.sample.table.frame(j_test_table(self.analysis.fit.models, self.analysis.clusters))
+
+    def survival(
+        self,
+        *,
+        time: str,
+        event: str,
+        cause: Any = None,
+        entry: str | None = None,
+        censoring: str | None = None,
+        se: Any = "sandwich",
+        level: float = 0.95,
+    ) -> Survival:
+        """Each arm's weighted survival curve, from which risks, restricted means and hazard ratios are compared.
+
+        Args:
+            time: The column of times from the start of treatment to the event or to censoring.
+            event: The column that is 0 for a censored row and 1 for an event, or that has a code for each cause.
+            cause: The event of interest, when others compete with it.
+            entry: The column of times after which rows come under observation.
+            censoring: Baseline covariates on which censoring depends, as `"treat + age"`, for a Cox model of it. With
+                a left side, as `"dropout ~ treat + age"`, only the censored rows marked 1 there are modelled.
+            se: `"sandwich"`, `"fixed"`, `"bootstrap"` or a `Bootstrap`.
+            level: The intervals' coverage.
+        """
+        return survival(
+            self.analysis, time=time, event=event, cause=cause, entry=entry, censoring=censoring, se=se, level=level
+        )
 
     def summary(self) -> Summary:
         return describe_weighting(self.analysis)
