@@ -12,6 +12,7 @@ from equipoise.errors import count, listing
 from equipoise.report.summary import Facts, Grid, Summary, fixed, number
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.balance import Balance, check_balance, verdict_part
+from equipoise.weighting.candidates import candidate_parts
 from equipoise.weighting.overlap import Overlap
 from equipoise.weighting.recipe import CENSORING
 
@@ -49,7 +50,13 @@ def describe_weighting(analysis: PointAnalysis) -> Summary:
         checks.append(("Dose model", f"R² = {fixed(overlap.r_squared)}"))
     return Summary(
         f"Weights for {analysis.sample.treatment.name}",
-        [Facts(list(design_facts(analysis))), Grid(arms), Facts(checks), verdict_part(_combine(balances, overlap))],
+        [
+            Facts(list(design_facts(analysis))),
+            *candidate_parts(analysis),
+            Grid(arms),
+            Facts(checks),
+            verdict_part(_combine(balances, overlap)),
+        ],
     )
 
 

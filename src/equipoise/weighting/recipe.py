@@ -134,7 +134,9 @@ class Recipe:
         return Fit(
             weights=Piecewise(tuple(part.weights for part in parts), rows),
             tilt=Piecewise(tuple(part.tilt for part in parts), rows),
-            scores=KnownScores(np.select(rows, scores, 1 / len(self.sample.arms))) if scores else None,
+            scores=KnownScores(np.select(rows, scores, 1 / len(self.sample.arms)))
+            if len(scores) == len(parts)
+            else None,
             models=tuple(
                 replace(model, labels=tuple(f"{own}, where {label}" for own in model.labels))
                 for part, label in zip(parts, labels, strict=True)
@@ -142,5 +144,5 @@ class Recipe:
             ),
             parts=tuple(parts),
             notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
-            error_note=parts[0].error_note,
+            error_note=next((part.error_note for part in parts if part.error_note), None),
         )
