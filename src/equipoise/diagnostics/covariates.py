@@ -1,7 +1,6 @@
 """The covariates as people know them, rather than as a model codes them."""
 
 import ast
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from equipoise.data.columns import Column, Factor, as_factor, truth
 from equipoise.data.expressions import MISSING_LEVEL, Scope
 from equipoise.data.formula import Expression, Formula
-from equipoise.numerics.arrays import Codes, Mask
+from equipoise.numerics.arrays import Array, Codes, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +26,7 @@ class Covariate:
 
 
 def read_covariates(formula: Formula, scope: Scope, rows: Codes | slice) -> list[Covariate]:
-    declared = set(_declared_factors(formula))
+    declared = {_declared_factor(part) for term in formula.terms for part in term}
     covariates = []
     for name in formula.variables:
         column, missing = scope.variables[name], scope.incomplete.get(name)
@@ -38,14 +37,28 @@ def read_covariates(formula: Formula, scope: Scope, rows: Codes | slice) -> list
             covariates.append(Covariate(name, Factor(codes[rows], (*factor.levels, label)).restrict()))
             continue
         values = np.asarray(scope.evaluate(Expression.of_column(name)))[rows]
-        binary = len(set(values[:64].tolist())) <= 2 and ((values == values.min()) | (values == values.max())).all()
         filled = None if missing is None or not missing[rows].any() else missing[rows]
-        covariates.append(Covariate(name, as_factor(values) if binary else np.asarray(values, float), filled))
+        coded = as_factor(values) if is_two_valued(values) else np.asarray(values, float)
+        covariates.append(Covariate(name, coded, filled))
     return covariates
 
 
-def _declared_factors(formula: Formula) -> Iterable[str]:
-    for part in (part for term in formula.terms for part in term):
-        match part.node:
-            case ast.Call(ast.Name("C"), [ast.Name(name), *_]):
-                yield name
+def is_two_valued(values: Array) -> bool:
+    """Or constant."""
+    return len(set(values[:64].tolist())) <= 2 and bool(((values == values.min()) | (values == values.max())).all())
+
+
+def plain_terms(formula: Formula) -> dict[str, str]:
+    """The variable behind each term that is a column as it stands, or `C()` of one. Every variable's name is a key."""
+    terms = {name: name for name in formula.variables}
+    for part in (term[0] for term in formula.terms if len(term) == 1):
+        if name := _declared_factor(part):
+            terms[part.label] = name
+    return terms
+
+
+def _declared_factor(part: Expression) -> str | None:
+    match part.node:
+        case ast.Call(ast.Name("C"), [ast.Name(name), *_]):
+            return name
+    return None

@@ -1,11 +1,14 @@
 """One HTML file that needs no network: sections of summaries, and the interactive panels if there are data for them."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from importlib.resources import files
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from equipoise.report.summary import Grid, Part, Printable, Summary, number
 from equipoise.version import __version__
@@ -46,10 +49,24 @@ def render_page(title: str, sections: Sequence[Section], design: Mapping[str, An
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.globals["asset"] = lambda name: Markup(asset(name))
+    environment.filters["plain"] = _plain
     environment.filters["part"] = lambda part: Markup(_part_html(part))
     summaries = [section if isinstance(section, Summary) else section.summary() for section in sections]
     template = environment.get_template("page.html" if design is None else "design.html")
     return template.render(title=title, sections=summaries, version=__version__, **(design or {}))
+
+
+def _plain(value: Any) -> Any:
+    """Arrays as lists, and numbers as JSON can hold them: to ten digits, and null if they are not finite."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist() if value.dtype.kind in "biu" else _plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return float(f"{value:.10g}") if math.isfinite(value) else None
+    return value
 
 
 def _part_html(part: Part) -> str:

@@ -32,11 +32,11 @@ class Groups:
 
     @property
     def codes(self) -> Codes:
-        return self._factor.codes
+        return self.factor.codes
 
     @property
     def names(self) -> list[str]:
-        return list(self._factor.levels)
+        return list(self.factor.levels)
 
     def labelled(self, labels: Mapping[str, str]) -> list[str]:
         """The names, but for the user's labels of the treatment, `"smoker"`, or of its arms, `"smoker[1]"`."""
@@ -64,7 +64,7 @@ class Groups:
         return self.analysis.weights.unstabilised().values[self.rows]
 
     @cached_property
-    def _factor(self) -> Factor:
+    def factor(self) -> Factor:
         treatment = self.analysis.sample.treatment
         if isinstance(treatment, Arms):
             return Factor(treatment.codes[self.rows], tuple(map(treatment.describe, range(len(treatment)))))

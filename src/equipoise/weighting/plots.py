@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from equipoise.data.columns import Factor
+from equipoise.data.treatment import Dose
 from equipoise.diagnostics.verdict import MAX_CORRELATION, MAX_KS, MAX_SMD
 from equipoise.effects.scales import SCALES
 from equipoise.errors import OptionError, check_choice, listing
@@ -16,11 +17,13 @@ from equipoise.report.charts import UNWEIGHTED, forest_plot, love_plot
 from equipoise.report.figure import Figure
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.balance import check_balance
-from equipoise.weighting.effect import Effect
+from equipoise.weighting.effect import Effect, Effects
 from equipoise.weighting.estimating import estimate_effect
 from equipoise.weighting.fit_and_balance import calibration_by_arm
 from equipoise.weighting.groups import Groups
 from equipoise.weighting.overlap import Overlap
+from equipoise.weighting.predictions import Predictions
+from equipoise.weighting.regress import regress
 
 MAX_LEVELS = 200
 
@@ -157,7 +160,9 @@ class Plots:
         levels = [words.get(f"{covariate}[{level}]", str(level)) for level in values.levels]
         return distributions.level_distribution(values.codes[known], levels, *shared)
 
-    def effects(self, *outcomes: str | Effect, labels: Mapping[str, str] | None = None, **effect: Any) -> Figure:
+    def effects(
+        self, *outcomes: str | Effect | Effects, labels: Mapping[str, str] | None = None, **effect: Any
+    ) -> Figure:
         """A forest plot, with a row for each outcome, contrast and subgroup.
 
         Args:
@@ -178,6 +183,19 @@ class Plots:
         table = {key: np.concatenate([own.columns[key] for own in effects]) for key in ("estimate", "lower", "upper")}
         return forest_plot(rows, table, title=SCALES[scale].capitalize(), ratio=scale != "difference", level=level)
 
+    def dose_response(
+        self, outcome: str, *, df: int = 3, doses: Sequence[float] | None = None, **regress: Any
+    ) -> Figure:
+        """The mean outcome had everyone received each dose, with a band that covers the whole curve at once.
+
+        Args:
+            outcome: A column.
+            df: The degrees of freedom of the natural spline in the dose; 1 gives a straight line.
+            doses: Where to draw it; by default from the 1st to the 99th percentile.
+            regress: Passed to `regress()`, such as `family="binomial"`.
+        """
+        return dose_response(self.analysis, outcome, df, doses, **regress).plot()
+
     @property
     def _groups(self) -> Groups:
         return Groups(self.analysis)
@@ -192,9 +210,23 @@ def _with_ess(groups: Groups, names: Sequence[str]) -> list[str]:
     return [f"{name} (ESS {size:,.0f})" for name, size in zip(names, sizes, strict=True)]
 
 
+def dose_response(
+    analysis: PointAnalysis, outcome: str, df: int = 3, doses: Sequence[float] | None = None, **options: Any
+) -> Predictions:
+    dose = analysis.sample.treatment
+    if not isinstance(dose, Dose):
+        raise OptionError(f"{dose.name!r} has arms, not a dose.", "Draw its effects with effects().")
+    if not (isinstance(df, int) and df >= 1):
+        raise OptionError(f"df={df!r} is not a whole number of 1 or more.", "Pass 1 for a line, or 3 for a curve.")
+    analysis.sample.table.require([outcome])
+    term = f"`{dose.name}`" if df == 1 else f"cr(`{dose.name}`, df={df})"
+    return regress(analysis, f"`{outcome}` ~ {term}", **options).curve(doses)
+
+
 def as_effects(analysis: PointAnalysis, outcomes: Any, options: Mapping[str, Any]) -> list[Effect]:
     """Effects from one or several outcomes, each a column's name or an effect already."""
-    outcomes = [outcomes] if isinstance(outcomes, str | Effect) else list(outcomes or ())
+    outcomes = [outcomes] if isinstance(outcomes, str | Effect | Effects) else list(outcomes or ())
+    outcomes = [own for item in outcomes for own in (item.values() if isinstance(item, Effects) else [item])]
     if options and all(isinstance(outcome, Effect) for outcome in outcomes):
         raise OptionError(f"{listing(f'{name}=' for name in options)} would have no effect.", "Name an outcome.")
     return [own if isinstance(own, Effect) else estimate_effect(analysis, own, **options) for own in outcomes]

@@ -1,0 +1,235 @@
+"""Everything that the report's script draws, as plain values."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from equipoise.data.columns import Factor
+from equipoise.data.treatment import Arms
+from equipoise.diagnostics.balance import ArmBalance
+from equipoise.diagnostics.prediction import areas_under_curve, prediction_metrics
+from equipoise.diagnostics.small_cells import cell_totals, merge_bins, numbered, rounded
+from equipoise.lazy import cached_property
+from equipoise.numerics.arrays import Array, Codes, ratio
+from equipoise.numerics.moments import effective_sample_size
+from equipoise.numerics.threads import in_parallel
+from equipoise.report.charts import relabel
+from equipoise.report.distributions import bin_of, round_edges
+from equipoise.report.theme import COLOURS
+from equipoise.weighting.analysis import PointAnalysis
+from equipoise.weighting.balance import check_balance
+from equipoise.weighting.describe import judge
+from equipoise.weighting.disclosure import Disclosure, Shown
+from equipoise.weighting.fit_and_balance import PREDICTION, compare_fit_with_balance
+from equipoise.weighting.groups import Groups
+from equipoise.weighting.overlap import N_LARGEST, Overlap
+from equipoise.weighting.plane_panels import MAX_LEVELS, Axis, clusters, densities, density, untreated_outcome
+from equipoise.weighting.plots import IMBALANCE
+from equipoise.weighting.score_panels import ScoreBins, significant
+
+MAX_PARTICIPANTS = 5_000
+MAX_PAIRED = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Panels:
+    """`analyses` holds the weighting, and then any other of the same rows that the reader can switch to, by name."""
+
+    analyses: Mapping[str, PointAnalysis]
+    disclosure: Disclosure
+    outcomes: Mapping[str, Array]
+    labels: Mapping[str, str]
+
+    @property
+    def _groups(self) -> Groups:
+        return self.disclosure.groups
+
+    def values(self) -> dict[str, Any]:
+        groups, shown = self._groups, list(self.disclosure.shown.values())
+        views = [view for name, analysis in self.analyses.items() for view in self._views(name, analysis)]
+        return {
+            "groups": groups.labelled(self.labels),
+            "sizes": cell_totals(groups.factor),
+            "colours": [COLOURS[group % len(COLOURS)] for group in range(len(groups.names))],
+            "least": self.disclosure.least,
+            "covariates": list(in_parallel(self._covariate, shown)),
+            "views": views,
+            "paired": list(self._axes),
+            "edges": [axis.edges for axis in self._axes.values()],
+            "densities": densities(list(self._axes.values()), self.disclosure) if self.disclosure.private else None,
+            "outcomes": [self._label(name) for name in self._untreated],
+            "rows": None if self.disclosure.private else self._participants(),
+        }
+
+    def _label(self, name: str) -> str:
+        return self.labels.get(name, name)
+
+    def _covariate(self, shown: Shown) -> dict[str, Any]:
+        """Its name and levels, and for it or each level the SD that differences are divided by."""
+        covariate, arms, before = shown.covariate, self._groups.factor, self._groups.before
+        name, values, totals = covariate.name, covariate.values, cell_totals(arms, weights=before)
+        if isinstance(values, Factor):
+            shares = cell_totals(values, arms, weights=before) / totals
+            levels = [self.labels.get(f"{name}[{level}]", str(level)) for level in values.levels]
+            variances = np.maximum(shares * (1 - shares), 0)
+        else:
+            levels, means = None, cell_totals(arms, weights=before * values) / totals
+            variances = cell_totals(arms, weights=before * np.square(values - means[arms.codes]))[None] / totals
+        sd = np.sqrt(variances.mean(axis=1))
+        return {"name": self._label(name), "levels": levels, "flag": covariate.is_flag, "sd": significant(sd, 5)}
+
+    def _views(self, name: str, analysis: PointAnalysis) -> Iterator[dict[str, Any]]:
+        """One for each score, or one in all if there is none."""
+        groups, overlap, private = Groups(analysis), Overlap(analysis), self.disclosure.private
+        largest = [_largest(groups.weights, groups.codes == group) for group in range(len(groups.names))]
+        digits = 2 if private else 4  # A score to more digits can be solved for the covariates behind it.
+        shared: dict[str, Any] = {
+            "name": name,
+            "ess": effective_sample_size(groups.weights, groups.codes, len(groups.names)),
+            "largest": [significant(groups.weights[rows], digits) for rows in largest],
+            "balance": self._balance(analysis),
+            "weights": None if private else groups.weights[self._sampled],
+        }
+        if analysis.fit.scores is None or overlap.outside is None:
+            yield shared | {"score": None, "spread": self._spread(groups.weights)}
+            return
+        outside, support, least = overlap.outside[groups.rows], overlap.common_support, self.disclosure.least
+        shared |= {
+            "prediction": self._prediction(groups, analysis.fit.scores.probabilities[:, groups.rows]),
+            "nOutside": None if 0 < outside.sum() < least else outside.sum(),
+            "outside": clusters(list(self._axes.values()), outside, least) if private else outside[self._sampled] * 1,
+        }
+        names, by_arm = groups.labelled(self.labels), groups.scores("The report")
+        for arm, scores in by_arm.items():
+            bins, title = ScoreBins(scores, self.disclosure), groups.score_title(arm, names)
+            # The bins of two scores can differ by one person, so only one score's are exact or describe covariates.
+            exact = not private or (analysis is self._groups.analysis and arm == min(by_arm))
+            own_support = support[analysis.sample.arms.labels[arm]] if isinstance(support, dict) else support
+            score = bins.histogram(groups.weights, exact=exact) | {
+                "title": title,
+                "arm": arm,
+                "support": _probabilities(own_support, digits),
+                "ranges": [_probabilities(_range(scores[groups.codes == g]), digits) for g in range(len(names))],
+                "largest": [_probabilities(scores[rows], digits) for rows in largest],
+                "calibration": bins.calibration(arm),
+                "strata": bins.strata() if exact else None,
+                "risks": [self._risk(scores, predicted) for predicted in self._untreated.values()],
+                "values": None if private else scores[self._sampled],
+                "quintiles": None if private else 1 + bins.quintiles[self._sampled],
+            }
+            yield shared | {"score": score} | ({"name": title} if len(by_arm) > 1 else {})
+
+    def _balance(self, analysis: PointAnalysis) -> dict[str, Any]:
+        balance, (rows, merged, withheld) = check_balance(analysis), self._balance_rows
+        (statistic,) = balance.stats
+
+        def read(statistics: ArmBalance) -> list[tuple[str, float, float]]:
+            before, after = (np.abs(statistics.worst(statistic, before=stage)[0]) for stage in (True, False))
+            return list(zip(statistics.names, before, after, strict=True))
+
+        whole = read(balance.statistics)
+        table = [whole[row] for row in rows] + (read(replace(balance.statistics, design=merged)) if merged else [])
+        title, limit = IMBALANCE[statistic]
+        table.sort(key=lambda row: -row[1])
+        return {
+            "title": title,
+            "limit": limit,
+            "rows": [[relabel(name, self.labels), round(before, 4), round(after, 4)] for name, before, after in table],
+            "withheld": [self._label(term) for term in withheld],
+            "merged": [self._label(name) for name, shown in self.disclosure.shown.items() if shown.pooled],
+        }
+
+    @cached_property
+    def _balance_rows(self) -> Any:
+        return self.disclosure.balance_rows()
+
+    def _prediction(self, groups: Groups, probabilities: Array) -> dict[str, Any]:
+        member = groups.analysis.sample.arms.member[:, groups.rows]
+        metrics = prediction_metrics(probabilities, member, groups.before)
+        (after,) = areas_under_curve(probabilities, member, [groups.balancing])
+        shown = {PREDICTION[name]: value for name, value in metrics.items()} | {"AUC after weighting": after}
+        notes = compare_fit_with_balance(metrics, judge(groups.analysis))
+        return {"metrics": [[name, round(value, 3)] for name, value in shown.items()], "notes": list(notes)}
+
+    def _spread(self, weights: Array) -> list[dict[str, Any]]:
+        """For each group, a histogram of its weights."""
+        edges, least = round_edges(0, float(significant(weights.max(), 2)), 40), self.disclosure.least
+        counts = cell_totals(self._groups.factor, numbered(bin_of(weights, edges), len(edges) - 1))
+        runs = [merge_bins(own[:, None], least, np.array([0]))[0] for own in counts]
+        return [
+            {"edges": edges[np.r_[starts, -1]], "n": rounded(np.add.reduceat(own, starts), least)}
+            for own, starts in zip(counts, runs, strict=True)
+        ]
+
+    @cached_property
+    def _axes(self) -> dict[int, Axis]:
+        """The covariates that can be drawn in a plane, by position: the most unbalanced, if there are too many."""
+        shown, groups = list(self.disclosure.shown.values()), self._groups
+        balance, design = check_balance(groups.analysis), groups.analysis.sample.design
+        worst: dict[str, float] = {}
+        for position, value in zip(design.reported, balance.columns[f"{balance.stats[0]}_before"], strict=True):
+            for name in design.columns[position].variables:
+                worst[name] = max(worst.get(name, 0.0), abs(value))
+        values = {i: own.covariate.values for i, own in enumerate(shown)}
+        chosen = [i for i, own in values.items() if not isinstance(own, Factor) or len(own.levels) <= MAX_LEVELS]
+        chosen.sort(key=lambda i: -worst.get(shown[i].covariate.name, 0.0))
+        chosen = chosen[: MAX_PAIRED if self.disclosure.private else None]
+        return dict(zip(chosen, in_parallel(lambda i: Axis.of(values[i], self.disclosure.least), chosen), strict=True))
+
+    @cached_property
+    def _untreated(self) -> dict[str, Array]:
+        analysis = self._groups.analysis
+        if analysis.fit.scores is None or not isinstance(analysis.sample.treatment, Arms):
+            return {}
+        predicted = {name: untreated_outcome(analysis, values) for name, values in self.outcomes.items()}
+        return {name: values[self._groups.rows] for name, values in predicted.items() if values is not None}
+
+    def _risk(self, scores: Array, predicted: Array) -> dict[str, Any]:
+        moments = np.cov(scores, predicted, aweights=self._groups.before)
+        risk = {"correlation": round(float(ratio(moments[0, 1], np.sqrt(moments.diagonal().prod()))), 2)}
+        if not self.disclosure.private:
+            return risk
+        x, y = (Axis.of(values, self.disclosure.least) for values in (scores, predicted))
+        return risk | {"x": x.edges, "y": y.edges, "tiles": density(x, y, self.disclosure)}
+
+    @cached_property
+    def _sampled(self) -> Codes:
+        """The participants that the page lists, as positions among the rows kept."""
+        n_rows, rng = len(self._groups.codes), np.random.default_rng(self._groups.analysis.sample.seed)
+        return np.sort(rng.choice(n_rows, min(n_rows, MAX_PARTICIPANTS), replace=False))
+
+    def _participants(self) -> dict[str, Any]:
+        groups, sampled = self._groups, self._sampled
+        analysis, rows = groups.analysis, np.flatnonzero(groups.analysis.kept)[sampled]
+        ids: list[Any] = rows.tolist()
+        if analysis.options.id is not None:
+            keys = analysis.sample.table.keys(analysis.options.id)
+            ids = [keys.levels[code] for code in keys.codes[rows]]
+        observed = True if analysis.observed is None else analysis.observed[rows]
+        covariates = [shown.covariate for shown in self.disclosure.shown.values()]
+        return {
+            "ids": [str(own) for own in ids],
+            "groups": groups.codes[sampled],
+            "values": [(c.values.codes if isinstance(c.values, Factor) else c.values)[sampled] for c in covariates],
+            "filled": [[] if c.filled is None else np.flatnonzero(c.filled[sampled]) for c in covariates],
+            "outcomes": [[self._label(n), np.where(observed, y[rows], np.nan)] for n, y in self.outcomes.items()],
+            "untreated": [significant(predicted[sampled], 4) for predicted in self._untreated.values()],
+        }
+
+
+def _largest(weights: Array, rows: Array) -> Codes:
+    positions = np.flatnonzero(rows)
+    top = positions[np.argpartition(-weights[positions], min(N_LARGEST, len(positions)) - 1)[:N_LARGEST]]
+    return np.asarray(top[np.argsort(-weights[top])])
+
+
+def _range(values: Array) -> tuple[float, float]:
+    return values.min(), values.max()
+
+
+def _probabilities(values: Any, digits: int) -> Array:
+    """Rounded so that a score near 1 keeps as many digits as one near 0."""
+    values = np.asarray(values, float)
+    return np.where(values > 0.5, 1 - significant(1 - values, digits), significant(values, digits))
