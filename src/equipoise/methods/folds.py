@@ -1,12 +1,11 @@
 """Folds for cross-fitting and cross-validation: seeded, stratified by the treatment, and never splitting a cluster."""
 
-from numbers import Integral
-
 import numpy as np
 
 from equipoise.data.sample import Sample
 from equipoise.data.treatment import Arms
-from equipoise.errors import DataError, OptionError, count
+from equipoise.errors import DataError, count
+from equipoise.methods.numbers import check_number
 from equipoise.numerics.arrays import Array, Codes
 
 MAX_FOLDS = 100
@@ -14,8 +13,7 @@ DOSE_STRATA = 10
 
 
 def check_folds(n_folds: object, least: int = 2) -> None:
-    if isinstance(n_folds, bool) or not (isinstance(n_folds, Integral) and least <= int(n_folds) <= MAX_FOLDS):
-        raise OptionError(f"folds={n_folds!r} is not a whole number from {least} to {MAX_FOLDS}.", "5 is usual.")
+    check_number("folds", n_folds, least, MAX_FOLDS, "5 is usual.", whole=True)
 
 
 def make_folds(sample: Sample, n_folds: int) -> Codes:

@@ -11,10 +11,8 @@ from equipoise.methods.base import Method
 MAX_CANDIDATES = 50
 
 
-def named_methods(methods: Any, user: str) -> dict[str, Method]:
+def labelled(methods: Any, user: str) -> dict[str, Any]:
     """From a mapping of labels to methods, or from a list, whose methods are then labelled by their names."""
-    from equipoise.methods.registry import resolve_method  # The registry lists the methods that call this.
-
     if (
         isinstance(methods, str)
         or not isinstance(methods, Mapping | Sequence)
@@ -24,20 +22,29 @@ def named_methods(methods: Any, user: str) -> dict[str, Method]:
             f"{user} takes from 1 to {MAX_CANDIDATES} methods, as a list or under labels.",
             'For example, {"logit": "glm", "trees": "boosting"}.',
         )
-    if isinstance(methods, Mapping):
-        labels = [str(label) for label in methods]
-        resolved = []
-        for label, method in zip(labels, methods.values(), strict=True):
-            with about(label):
-                resolved.append(resolve_method(method))
-    else:
-        resolved = [resolve_method(method) for method in methods]
-        labels = [method.name for method in resolved]
+    entries = list(methods.values() if isinstance(methods, Mapping) else methods)
+    labels = [str(label) for label in methods] if isinstance(methods, Mapping) else [_name(own) for own in entries]
     if repeated := [repr(label) for label, times in Counter(labels).items() if times > 1]:
         raise OptionError(
             f"More than one method is called {listing(repeated)}.", "Pass a mapping with a label for each."
         )
-    return dict(zip(labels, resolved, strict=True))
+    return dict(zip(labels, entries, strict=True))
+
+
+def _name(method: Any) -> str:
+    if isinstance(method, Mapping):
+        return _name(method.get("name", method.get("method", "glm")))
+    return method if isinstance(method, str) else method.name if isinstance(method, Method) else type(method).__name__
+
+
+def named_methods(methods: Any, user: str) -> dict[str, Method]:
+    from equipoise.methods.registry import resolve_method  # The registry lists the methods that call this.
+
+    resolved = {}
+    for label, method in labelled(methods, user).items():
+        with about(label):
+            resolved[label] = resolve_method(method)
+    return resolved
 
 
 @contextmanager

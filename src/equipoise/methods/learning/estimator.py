@@ -8,6 +8,7 @@ import numpy as np
 from equipoise.data.columns import Factor
 from equipoise.data.tables import Library, make_frame
 from equipoise.errors import EquipoiseError, FitError, OptionError, count
+from equipoise.methods.base import check_flag
 from equipoise.methods.learning.learner import Learner
 from equipoise.methods.learning.task import Predictions, Predictor, Split, Task
 from equipoise.numerics.arrays import Array
@@ -39,6 +40,7 @@ class Estimator(Learner):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_flag("raw", self.raw)
         if not is_estimator(self.model):
             raise OptionError(
                 f"{self.model!r} is not a scikit-learn estimator.", "Pass an instance, such as LogisticRegression()."

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,13 @@ import numpy as np
 from equipoise.data.sample import Sample
 from equipoise.data.treatment import Dose, Treatment
 from equipoise.errors import FitError, OptionError, check_choice, count
-from equipoise.methods.base import ALL_FOR_ARMS, Fit, Method, Support, fit_from_scores
+from equipoise.methods.base import ALL_FOR_ARMS, ARMS, Fit, Method, Option, Support, fit_from_scores
 from equipoise.methods.density import DENSITIES, fit_from_predicted_dose
 from equipoise.methods.estimands import ESTIMANDS, Estimand
 from equipoise.methods.folds import check_folds
 from equipoise.methods.learning.calibration import CALIBRATIONS, bound, calibrate
 from equipoise.methods.learning.task import Predictions, Predictor, Split, Task, join, side_by_side
+from equipoise.methods.numbers import check_number
 from equipoise.methods.scores import KnownScores
 from equipoise.numerics.arrays import Array
 from equipoise.progress import progress
@@ -32,6 +33,7 @@ EXEMPTIONS = {
     "repeated_rows": "Copies of a row fall in different folds, and count towards the size of a leaf.",
     "influence": "A learner has no derivative in the case weights, so its weights are held fixed.",
 }
+_OPTIONS = {"calibrate": Option(ARMS), "bounds": Option(ARMS), "density": Option(("continuous",))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ class Learner(Method):
     bounds: tuple[float, float] | None = None
     density: str = "normal"
 
-    support = Support(ESTIMANDS, ALL_FOR_ARMS, ("ATE",), batched=False, exemptions=EXEMPTIONS)
+    support = Support(ESTIMANDS, ALL_FOR_ARMS, ("ATE",), batched=False, exemptions=EXEMPTIONS, options=_OPTIONS)
 
     def __post_init__(self) -> None:
         check_folds(self.folds, least=1)
@@ -100,8 +102,6 @@ class Learner(Method):
         super().check(treatment, estimand)
         if treatment.kind == "continuous":
             self.check_without_scores("a dose")
-        elif self.density != "normal":
-            raise OptionError(f"density= is for a dose, and {treatment.name!r} has arms.", "Leave it out.")
 
     def check_without_scores(self, predicted: str) -> None:
         """Refuse the options that make sense only for the probabilities of arms."""
@@ -148,8 +148,7 @@ class Learner(Method):
 
 
 def check_whole(option: str, value: object, most: int, least: int = 1) -> None:
-    if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
-        raise OptionError(f"{option}={value!r} is not a whole number from {least} to {most:,}.", "Pass one that is.")
+    check_number(option, value, least, most, "Pass one that is.", whole=True)
 
 
 def check_share(option: str, value: object) -> None:

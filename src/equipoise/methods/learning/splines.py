@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from equipoise.errors import OptionError
+from equipoise.methods.base import check_flag
 from equipoise.methods.learning.learner import EXEMPTIONS, Learner, check_whole
 from equipoise.methods.learning.shrinkage import Shrunk, fit_shrunk
 from equipoise.methods.learning.spline_basis import Basis, Smooth
@@ -39,8 +39,7 @@ class Splines(Learner):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_whole("knots", self.knots, 30, least=3)
-        if not isinstance(self.interactions, bool):
-            raise OptionError(f"interactions={self.interactions!r} is neither true nor false.", "Pass one of those.")
+        check_flag("interactions", self.interactions)
 
     def title(self) -> str:
         return f"penalised splines{' and interactions' * self.interactions}"
