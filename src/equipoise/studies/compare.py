@@ -12,7 +12,7 @@ from equipoise.data.tables import Table, open_table
 from equipoise.errors import FitError, OptionError, suggestion
 from equipoise.methods.learning.candidates import about, labelled
 from equipoise.progress import progress
-from equipoise.studies.comparison import Comparison
+from equipoise.studies.comparison import MethodComparison
 from equipoise.studies.profile import Profile, profile_weighting
 from equipoise.weighting.estimating import EffectOptions
 from equipoise.weighting.options import WeightOptions
@@ -41,7 +41,7 @@ def compare(
     *,
     truncate: Any = None,
     **options: Any,
-) -> Comparison:
+) -> MethodComparison:
     """Fit several methods or formulas to the same rows, with the same numerator, and set them side by side.
 
     Args:
@@ -115,7 +115,7 @@ def fit_alternatives(table: Table, alternatives: Mapping[str, Alternative]) -> d
 
 def compare_weightings(
     weightings: Mapping[str, Weighting | FitError], outcome: str | None = None, *, truncate: Any = None, **effect: Any
-) -> Comparison:
+) -> MethodComparison:
     """Compare weightings of one table and treatment. `effect` holds options of `Weighting.effect`."""
     _check_effect(outcome, effect)
     if not weightings or not all(isinstance(own, Weighting | FitError) for own in weightings.values()):
@@ -125,7 +125,7 @@ def compare_weightings(
         raise OptionError("These weightings have different rows or arms.", "Fit them to one table and treatment.")
     checked = Formula(()).plus(term for own in samples for term in own.design.formula.terms)
     profiles = gather(weightings, truncate, lambda own: profile_weighting(own, checked, outcome, **effect))
-    return Comparison(profiles, samples[0].treatment.name, outcome, samples[0].table.library)
+    return MethodComparison(profiles, samples[0].treatment.name, outcome, samples[0].table.library)
 
 
 def gather(weightings: Mapping[str, Any], truncate: Any, profile: Callable[[Any], Profile]) -> dict[str, Profile]:

@@ -41,7 +41,7 @@ _WEIGHTS = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Printable):
+class MethodComparison(Printable):
     """Weightings in the order that they were declared. Nothing here ranks them by their effects.
 
     `comparison["label"]` is one of the weightings.
