@@ -125,6 +125,17 @@ def test_rows_that_could_not_be_treated_do_not_touch_the_att(link):
     assert_allclose(with_them, factor(eq.weight(data, "treated ~ x1 + x2", **options), "outcome"), 1e-6)
 
 
+@pytest.mark.parametrize(
+    "method",
+    [eq.GLM(ordinal=["usual", "low", "high"]), eq.GLM(firth=True), eq.GLM(penalty="ridge", strength=0.01), "cbps"],
+    ids=["ordinal", "firth", "ridge", "cbps"],
+)
+def test_other_score_models_agree_with_the_sandwich_under_good_overlap(method):
+    data = load("cohort.csv").with_columns(pl.col("arm").shuffle(0))
+    weighting = eq.weight(data, "arm ~ age + income", method=method)
+    assert_allclose(factor(weighting, "y"), 1, 0.1)
+
+
 def test_it_is_refused_where_it_is_not_defined():
     data = load("cohort.csv").with_columns(group=pl.col("id") % 20)
     weighting = eq.weight(data, FORMULA)

@@ -38,7 +38,7 @@ def error_facts(analysis: PointAnalysis, errors: dict[str, Array]) -> list[tuple
     """The lines of an effect's summary that `compare_errors` gives."""
     fixed, sandwich, averaged = errors["se_fixed"], errors["se_sandwich"], errors["se_averaged"]
     facts = []
-    if (fixed != sandwich).any():
+    if not np.allclose(fixed, sandwich, rtol=1e-6, atol=0):
         shares = errors["variance_removed"]
         verb, shares = ("added", -shares) if (shares < 0).all() else ("removed", shares)
         words = (
@@ -47,12 +47,12 @@ def error_facts(analysis: PointAnalysis, errors: dict[str, Array]) -> list[tuple
         )
         facts.append(("Fitting", words))
     if (thin := averaged > THIN_SUPPORT * sandwich).any():
-        smaller = "" if analysis.recipe.estimand.name == "ATO" else ', or estimand="ATO" for a population that they do'
         words = (
-            f"The averaged SE is {_numbers(averaged[thin])}, beside the sandwich's {_numbers(sandwich[thin])}. "
-            'The data barely support this target population. Use se="bias_aware" for an interval that allows for '
-            f"that{smaller}."
+            f"The data barely support this target population: the averaged SE is {_numbers(averaged[thin])}, beside "
+            f'the sandwich\'s {_numbers(sandwich[thin])}. The interval of se="bias_aware" allows for that.'
         )
+        if analysis.recipe.estimand.name != "ATO":
+            words += ' Consider estimand="ATO", whose population they support best.'
         facts.append(("Caution", words))
     return facts
 

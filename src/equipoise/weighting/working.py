@@ -135,11 +135,12 @@ def averaging_obstacle(analysis: PointAnalysis) -> str | None:
 def _averaged(analysis: PointAnalysis, form: Form, sandwich: Estimates, models: WorkingModels) -> Estimates:
     if obstacle := averaging_obstacle(analysis):
         raise OptionError(f'se="averaged" is not defined for {obstacle}.', 'Use se="bias_aware" or se="bootstrap".')
-    scores, fitted = analysis.fit.scores, None
+    method, scores, fitted = analysis.recipe.method, analysis.fit.scores, None
     if analysis.error_note is not None:  # The sandwich takes these weights as known, and so must the factor on it.
         scores = scores or models.logistic
-    elif isinstance(analysis.recipe.method, GLM) and isinstance(scores, IndexScores):
-        fitted = scores
+    elif isinstance(method, GLM) and isinstance(scores, IndexScores):
+        # An ordinal model's cut points are no linear index. Any working influence is valid, so its fit is left out.
+        fitted = scores if method.ordinal is False else None
     else:
         scores, form = models.logistic, "residual"
     member, estimand = analysis.sample.arms.member, analysis.recipe.estimand
@@ -153,11 +154,11 @@ def _averaged(analysis: PointAnalysis, form: Form, sandwich: Estimates, models: 
 def _bias_aware(analysis: PointAnalysis, function: Estimator, point: Estimate, models: WorkingModels) -> Estimates:
     """A doubly robust estimate has no imbalance left in its own model, so it is its own augmented estimate."""
     if isinstance(function, Augmented | Targeted):
-        robust, anchor, words = function, point, "no less than its outcome model expects"
+        robust, anchor, words = function, point, "with at least the variance that the outcome model expects"
     else:
         robust = doubly_robust(analysis, "aipw", models.name, models.outcome, None, None)
         assert isinstance(robust.model, ArmRegressions)
-        words = f"allowing for the imbalance left in {robust.model.description}"
+        words = f"which allows for the imbalance left in {robust.model.description}"
         if (design := models.curved_design) is not models.sample.design:
             robust, words = replace(robust, model=replace(robust.model, design=design)), f"{words} and {_CURVATURE}"
         try:
@@ -171,6 +172,6 @@ def _bias_aware(analysis: PointAnalysis, function: Estimator, point: Estimate, m
     if analysis.clusters is None:  # What dependent rows share may cancel from a contrast, so they have no such floor.
         member, ranks = analysis.sample.arms.member, models.least_squares.ranks
         floor = model_covariance(anchor.weights, member, models.outcome, anchor.models[0].values, ranks)
-    description = f"bias-aware, {words}; otherwise a {sandwich.description}"
+    description = f"bias-aware, {words}; its noise is from the {sandwich.description}"
     own = replace(sandwich, values=point.values, kind="bias_aware", description=description)
     return BiasAwareEstimates(**vars(own), augmented=anchor.values, floor=floor)
