@@ -52,7 +52,7 @@ class _ByArm(MeanLoss):
             if member.ndim > 2:
                 return tuple(gram(weights * rows, block) for rows in np.moveaxis(member, -2, 0))
             arms = map(np.flatnonzero, member)
-            return tuple(gram(weights.take(rows, axis=-1), block.take(rows, axis=-1)) for rows in arms)
+            return tuple(gram(weights.take(rows, axis=-1), block[..., rows]) for rows in arms)
 
         blocks = self.matrix.sum(sums, self.case_weights, *self.responses)
         zero = np.zeros_like(blocks[0])
