@@ -11,6 +11,7 @@ from equipoise.methods.given import Scores, Weights
 from equipoise.methods.glm import GLM
 from equipoise.methods.ipt import IPT
 from equipoise.methods.kernel import Kernel
+from equipoise.methods.learning.auto import Auto
 from equipoise.methods.learning.boosting import Boosting
 from equipoise.methods.learning.ensemble import Ensemble
 from equipoise.methods.learning.estimator import Estimator
@@ -21,9 +22,11 @@ from equipoise.methods.learning.splines import Splines
 from equipoise.methods.sbw import SBW
 from equipoise.methods.stratify import Stratify
 from equipoise.report.figure import Figure
+from equipoise.studies.compare import compare
 from equipoise.studies.simulation import Simulation, simulate
 from equipoise.weighting.balance import Balance
 from equipoise.weighting.by_score import BalanceByScore
+from equipoise.weighting.candidates import Candidates
 from equipoise.weighting.effect import Effect, Effects
 from equipoise.weighting.fit_and_balance import FitAndBalance
 from equipoise.weighting.over_time.balance import BalanceOverTime
@@ -37,6 +40,7 @@ from equipoise.weighting.regression import Regression
 from equipoise.weighting.survival.contrasts import SurvivalEffect
 from equipoise.weighting.survival.result import Survival
 from equipoise.weighting.table_one import TableOne
+from equipoise.weighting.trace import Trace, trace
 from equipoise.weighting.uncertainty import Bootstrap
 from equipoise.weighting.weighting import Weighting, weight
 
@@ -45,11 +49,13 @@ __all__ = [
     "GLM",
     "IPT",
     "SBW",
+    "Auto",
     "Balance",
     "BalanceByScore",
     "BalanceOverTime",
     "Boosting",
     "Bootstrap",
+    "Candidates",
     "Comparison",
     "DataError",
     "Effect",
@@ -82,12 +88,15 @@ __all__ = [
     "Survival",
     "SurvivalEffect",
     "TableOne",
+    "Trace",
     "Verdict",
     "Weighting",
     "WeightingOverTime",
     "Weights",
+    "compare",
     "read",
     "simulate",
+    "trace",
     "weight",
     "weight_over_time",
     "wide_to_long",

@@ -1,7 +1,9 @@
 """`weight`, and the weighting that it returns."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
@@ -17,6 +19,7 @@ from equipoise.report.summary import Printable, Summary
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.balance import Balance, check_balance
 from equipoise.weighting.by_score import BalanceByScore, balance_by_score
+from equipoise.weighting.candidates import Candidates
 from equipoise.weighting.describe import describe_weighting, judge
 from equipoise.weighting.effect import Effect, Effects
 from equipoise.weighting.estimating import estimate_effects
@@ -29,6 +32,7 @@ from equipoise.weighting.prepare import prepare
 from equipoise.weighting.recipe import Recipe
 from equipoise.weighting.regress import regress
 from equipoise.weighting.regression import Regression
+from equipoise.weighting.report import write_report
 from equipoise.weighting.row_table import row_columns, scores_by_row
 from equipoise.weighting.survival.point import survival
 from equipoise.weighting.survival.result import Survival
@@ -356,6 +360,30 @@ class Weighting(Printable):
         return survival(
             self.analysis, time=time, event=event, cause=cause, entry=entry, censoring=censoring, se=se, level=level
         )
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        outcomes: str | Effect | Effects | Sequence[str | Effect] = (),
+        *,
+        participants: bool = False,
+        true_scores: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> Path:
+        """Write an interactive report as one HTML file that works offline, and by default lists nobody.
+
+        Args:
+            path: The file, ending in `.html`.
+            outcomes: Columns, or effects from this weighting. With none, the report is of the design alone.
+            participants: Add each row's id, covariates and outcomes. The file is then as sensitive as the data.
+            true_scores: A column of known scores, which the reader can switch to.
+            labels: Words for columns, levels and arms, as in `table_one`.
+        """
+        return write_report(self, path, outcomes, participants=participants, true_scores=true_scores, labels=labels)
+
+    def candidates(self) -> Candidates:
+        """The table behind the choice of `method="auto"`, or behind an ensemble's coefficients."""
+        return Candidates(self.analysis)
 
     def summary(self) -> Summary:
         return describe_weighting(self.analysis)
