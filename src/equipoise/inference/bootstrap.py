@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,44 +30,41 @@ class Replicates:
     """(q, replicates) estimates from those that succeeded, and how many failed for each cause."""
 
     values: Array
-    failures: dict[str, int]
+    failures: Counter[str]
 
 
 @dataclass(frozen=True, eq=False)
 class Replicator:
-    """Does a whole analysis again under the case weights of any replicate."""
+    """Does a whole analysis again, with its case weights multiplied by others."""
 
     refit: Callable[[Array], AnalysisWeights]
     batched: bool
+    case_weights: Array
     estimator: Estimator
     point: Estimate
-    case_weights: Array
-    resampling: Resampling
 
-    def run(self, n_replicates: int) -> Replicates:
-        """Stops as soon as too many have failed."""
+    def results(
+        self, multipliers: Callable[[range], Array], n_replicates: int, title: str
+    ) -> Generator[Array | str, None, None]:
+        """Each replicate's estimates in turn, or the cause of its failure. `multipliers` gives (replicates, n)."""
         n_rows = len(self.case_weights)
         size = batch_size(n_rows) if self.batched else 1
         batches = [range(start, min(start + size, n_replicates)) for start in range(0, n_replicates, size)]
+
+        def run(batch: range) -> list[Array | str]:
+            return self._batch(multiply(multipliers(batch), self.case_weights))
+
         # A large fit, or one that takes no batch, uses every core itself, and one at a time bounds the memory.
         side_by_side = self.batched and n_rows <= 8 * BLOCK_ROWS
         keep_memory_warm()
-        values: list[Array] = []
-        failures: Counter[str] = Counter()
-        with progress(n_replicates, "Bootstrap") as advance:
-            for results in in_parallel(self._batch, batches) if side_by_side else map(self._batch, batches):
-                values += [result for result in results if not isinstance(result, str)]
-                failures.update(result for result in results if isinstance(result, str))
-                if failures.total() > FAILURES_ALLOWED * n_replicates:
-                    raise self._too_many(failures, len(values) + failures.total(), n_replicates)
+        with progress(n_replicates, title) as advance:
+            for results in in_parallel(run, batches) if side_by_side else map(run, batches):
+                yield from results
                 advance(len(results))
-        return Replicates(np.stack(values, axis=-1), dict(failures.most_common()))
 
     @np.errstate(all="ignore")
-    def _batch(self, replicates: Sequence[int]) -> list[Array | str]:
-        """Each replicate's estimates, or the cause of its failure."""
-        case_weights = multiply(self.resampling.multipliers(replicates), self.case_weights)
-        if len(replicates) == 1:
+    def _batch(self, case_weights: Array) -> list[Array | str]:
+        if len(case_weights) == 1:
             return [self._alone(case_weights[0])]
         try:
             values, sound = self._estimate(case_weights)
@@ -88,15 +86,25 @@ class Replicator:
         defined = np.isfinite(values[np.isfinite(self.point.values)]).all(axis=0)
         return values, defined & np.isfinite(total) & (total > 0)
 
-    def _too_many(self, failures: Counter[str], n_tried: int, n_replicates: int) -> FitError:
-        hint = "Merge rare levels or simplify the models."
-        if not self.resampling.fractional:
-            hint = f'Use kind="fractional", which keeps every row in every replicate. Or: {hint.lower()}'
-        return FitError(
-            f"{failures.total():,} of the first {count(n_tried, 'bootstrap replicate')} failed, which is more than "
-            f"{FAILURES_ALLOWED:.0%} of the {n_replicates:,} asked for. {list_failures(dict(failures.most_common()))}",
-            f"An interval from the rest would be biased. {hint}",
-        )
+
+def draw_replicates(replicator: Replicator, resampling: Resampling, n_replicates: int) -> Replicates:
+    """Stops as soon as too many have failed."""
+    values: list[Array] = []
+    failures: Counter[str] = Counter()
+    with closing(replicator.results(resampling.multipliers, n_replicates, "Bootstrap")) as results:
+        for n_tried, result in enumerate(results, 1):
+            if not isinstance(result, str):
+                values.append(result)
+                continue
+            failures[result] += 1
+            if failures.total() > FAILURES_ALLOWED * n_replicates:
+                other = "" if resampling.fractional else ', or use kind="fractional", which keeps every row in'
+                raise FitError(
+                    f"{failures.total():,} of the first {count(n_tried, 'bootstrap replicate')} failed, which is more "
+                    f"than {FAILURES_ALLOWED:.0%} of the {n_replicates:,} asked for. {list_failures(failures)}",
+                    f"An interval from the rest would be biased. Merge rare levels or simplify the models{other}.",
+                )
+    return Replicates(np.stack(values, axis=-1), failures)
 
 
 def batch_size(n_rows: int) -> int:
@@ -116,9 +124,8 @@ def failure_cause(error: EquipoiseError) -> str:
     return re.sub(r"\b\d[\d,]* rows?\b", "some rows", error.problem)
 
 
-def list_failures(failures: dict[str, int], limit: int = 3) -> str:
+def list_failures(failures: Mapping[str, int], limit: int = 3) -> str:
     """The commonest causes, with their counts."""
-    causes = [f"({times:,}) {cause}" for cause, times in list(failures.items())[:limit]]
-    if others := sum(list(failures.values())[limit:]):
-        causes.append(f"({others:,}) Other causes.")
-    return " ".join(causes)
+    commonest = Counter(failures).most_common(limit)
+    others = sum(failures.values()) - sum(times for _, times in commonest)
+    return " ".join(f"({times:,}) {cause}" for cause, times in [*commonest, ("Other causes.", others)] if times)

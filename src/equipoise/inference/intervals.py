@@ -10,6 +10,8 @@ import numpy as np
 from equipoise.errors import OptionError
 from equipoise.numerics.arrays import Array
 
+NORMAL_FREEDOM = 1e10  # With this many degrees of freedom, t is normal to ten digits.
+
 # Maps (q, ...) estimates to (r, ...) quantities. It must accept complex numbers, as arithmetic, log and exp do.
 Transform: TypeAlias = Callable[[Array], Array]
 
@@ -57,15 +59,16 @@ def jacobian(transform: Transform, values: Array) -> Array:
     return np.asarray(transform(values[:, None] + 1j * step * nudges).imag / step)
 
 
-def wald_intervals(estimate: Array, se: Array, degrees_of_freedom: float, level: float) -> Intervals:
+def wald_intervals(estimate: Array, se: Array, degrees_of_freedom: float | Array, level: float) -> Intervals:
     from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = np.where(estimate == 0, 0.0, -np.abs(estimate / se))
-    if np.isinf(degrees_of_freedom):
+    if np.isinf(degrees_of_freedom).all():
         reach, tail = ndtri((1 + level) / 2) * se, ndtr(statistic)
     else:
-        reach, tail = stdtrit(degrees_of_freedom, (1 + level) / 2) * se, stdtr(degrees_of_freedom, statistic)
+        freedom = np.minimum(degrees_of_freedom, NORMAL_FREEDOM)
+        reach, tail = stdtrit(freedom, (1 + level) / 2) * se, stdtr(freedom, statistic)
     return Intervals(estimate, se, estimate - reach, estimate + reach, 2 * tail)
 
 

@@ -1,14 +1,13 @@
 """Intervals from bootstrap replicates: percentile, BCa and normal, each with the Monte Carlo error of its ends."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from equipoise.inference.bootstrap import Replicates
 from equipoise.inference.intervals import Estimates, Intervals, Transform, jacobian, wald_intervals
 from equipoise.numerics.arrays import Array, ratio
-
-INTERVALS = {"percentile": "percentile", "bca": "BCa", "normal": "normal"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +29,8 @@ class BootstrapEstimates(Estimates):
     """Estimates with their replicates, whose spread is `damping` times what it stands for."""
 
     replicates: Replicates
-    interval: str
+    options: Any  # The `Bootstrap` that asked for them, which names the kind of `interval`.
+    scheme: str  # How the replicates were made, in words.
     damping: float
     multiplier_skewness: float
     unit_influence: Array | None  # (q, independent units), for BCa.
@@ -44,7 +44,7 @@ class BootstrapEstimates(Estimates):
         # A replicate can lie where the transform is infinite, such as the log of a risk of 0.
         se = np.where(np.isfinite(se), se, super().intervals(level, transform).se)
         wald = wald_intervals(estimate, se, self.degrees_of_freedom, level)
-        if self.interval == "normal":
+        if self.options.interval == "normal":
             squares = np.square(draws - draws.mean(axis=-1, keepdims=True))
             error = (wald.upper - estimate) * ratio(squares.std(axis=-1), 2 * squares.mean(axis=-1))
             error /= np.sqrt(draws.shape[-1])
