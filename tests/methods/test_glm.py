@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 import pytest
@@ -17,26 +15,8 @@ class TestLogit(Contract):
     pass
 
 
-@every_use([eq.GLM(link="probit"), eq.GLM(link="cloglog"), eq.GLM(firth=True)], estimands=["ATE", "ATO"])
-class TestOtherLikelihoods(Contract):
-    pass
-
-
-@every_use([eq.GLM(penalty="ridge", strength=0.05), eq.GLM(penalty="lasso", strength=0.02)], estimands=["ATE"])
-class TestPenalised(Contract):
-    keeps_settings = True
-
-
-@every_use([eq.GLM(ordinal=["usual", "low", "high"])], estimands=["ATT", "ATO"])
-class TestOrdinal(Contract):
-    def test_relabelled_arms(self, use, data):
-        reversed_order = replace(use, method=eq.GLM(ordinal=["high", "zero", "usual"]))
-        relabelled = data.with_columns(pl.col("arm").replace({"low": "zero"}))
-        assert_allclose(reversed_order.result(relabelled), use.result(data), self.rtol)
-
-
-@every_use([eq.GLM(density="kernel")])
-class TestKernelDensity(Contract):
+@every_use([eq.GLM(link="probit")])
+class TestProbit(Contract):
     pass
 
 

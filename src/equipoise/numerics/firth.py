@@ -95,7 +95,7 @@ class FirthModel(IndexModel):
         objective, beta = cast(FirthLoss, self.objective), self.solution.coefficients
         influence = []
         for on_beta in objective.gather(sensitivity):
-            direction = self._solve(on_beta)
+            direction = self.solve(on_beta)
             length = self._nudge(direction)
             up, down = (objective.case_slopes(beta + sign * length * direction) for sign in (1, -1))
             influence.append(ratio(down - up, 2 * length))
@@ -105,9 +105,9 @@ class FirthModel(IndexModel):
         squared = np.vecdot(direction, (self.hessian @ direction[..., None])[..., 0])
         return ratio(np.array(_NUDGE), np.sqrt(squared * cast(FirthLoss, self.objective).n_rows))[..., None]
 
-    def _solve(self, right: Array) -> Array:
+    def solve(self, vectors: Array) -> Array:
         """With the exact Hessian, by conjugate gradients from the approximate one."""
-        beta, solution, residual = self.solution.coefficients, np.zeros(right.shape), right
+        beta, solution, residual = self.solution.coefficients, np.zeros(vectors.shape), vectors
         direction = (self.inverse_hessian @ residual[..., None])[..., 0]
         first = size = np.vecdot(residual, direction)[..., None]
         for _ in range(_MAX_PRODUCTS):

@@ -137,6 +137,12 @@ class IndexModel:
         moving = self.free & ((self.solution.coefficients != 0) | (lasso == 0))
         return invert(self.hessian, independent_columns(restrict(self.hessian, moving)))
 
+    @np.errstate(invalid="ignore", over="ignore")
+    def solve(self, vectors: Array) -> Array:
+        """H⁻¹v. A second pass restores the digits that an inverse loses when some rows have almost no weight."""
+        solved = self.inverse_hessian @ vectors[..., None]
+        return np.asarray(solved + self.inverse_hessian @ (vectors[..., None] - self.hessian @ solved))[..., 0]
+
     def pull_back(self, sensitivity: Array, slopes: Array) -> Array:
         """What fitting this model adds to ∂θ/∂log cᵢ, where c are the case weights that it was fitted with.
 
@@ -154,8 +160,7 @@ class IndexModel:
         −cᵢ (∂θ/∂β) H⁻¹ ∇lossᵢ / Σc, where each row that is counted in Σc also carries the penalty.
         """
         objective, loss, beta = self.objective, self.objective.loss, self.coefficients
-        solved = (self.inverse_hessian @ objective.gather(sensitivity)[..., None])[..., 0]
-        solved = solved / -objective.total_weight[..., None]
+        solved = self.solve(objective.gather(sensitivity)) / -objective.total_weight[..., None]
         direction = objective.by_index(solved)
 
         def terms(block: Array, case_weights: Array, *responses: Array) -> Array:
@@ -169,12 +174,15 @@ class IndexModel:
 
 
 @serial_blas
-def fit_index_model(objective: MeanLoss, start: IndexModel | None = None, origin: Array | None = None) -> IndexModel:
+def fit_index_model(
+    objective: MeanLoss, start: IndexModel | None = None, origin: Array | None = None, *, early: bool = False
+) -> IndexModel:
     """Minimise `objective`, leaving redundant columns out unless they are penalised.
 
     `start` is a converged fit of the same model with other case weights, such as the one that a bootstrap replicate
     varies. Its coefficients, Hessian and choice of columns are reused. Without one, the search begins at `origin`,
-    if that is given in place of the objective's own.
+    if that is given in place of the objective's own. `early` stops a fast fit as a batch does, about 1e-7 from the
+    minimum.
     """
     if origin is None:
         origin = objective.origin
@@ -190,7 +198,7 @@ def fit_index_model(objective: MeanLoss, start: IndexModel | None = None, origin
         metric = Smooth(invert(hessian, free) if start is None else start.inverse_hessian, free)
     else:
         metric = Lasso(hessian, free, objective.lasso)
-    return IndexModel(objective, descend(objective, coefficients, metric, objective.floor), free)
+    return IndexModel(objective, descend(objective, coefficients, metric, objective.floor, early=early), free)
 
 
 def _free_columns(objective: MeanLoss, hessian: Array) -> Mask:

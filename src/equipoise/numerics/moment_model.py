@@ -156,15 +156,14 @@ class MomentModel(IndexModel):
         through the first fit; the terms in v vanish at a root.
         """
         objective, multipliers, beta = self.objective, self.objective.multipliers, self.coefficients
-        solved = self.inverse_hessian @ objective.gather(sensitivity)[..., None]
-        solved = solved / -objective.total_weight[..., None, None]
-        on_moments = objective.prices((objective.jacobian(self.solution.coefficients) @ solved)[..., 0])
+        solved = self.solve(objective.gather(sensitivity)) / -objective.total_weight[..., None]
+        on_moments = objective.prices((objective.jacobian(self.solution.coefficients) @ solved[..., None])[..., 0])
         rows = objective.case_weights, objective.responses[0]
 
         influence = self.row_moments(on_moments)
         if not multipliers.with_likelihood:
             return influence
-        direction, first = objective.by_index(solved[..., 0]), objective.first
+        direction, first = objective.by_index(solved), objective.first
         prices = objective.prices(objective.moments(self.solution.coefficients))
 
         def spread(block: Array) -> tuple[Array, Array]:

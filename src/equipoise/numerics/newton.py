@@ -88,7 +88,9 @@ def minimise(objective: Objective, start: Array, free: Mask, inverse_hessian: Ar
 
 
 @np.errstate(all="ignore")
-def descend(objective: Objective, start: Array, metric: Metric, floor: Array | float = -np.inf) -> Solution:
+def descend(
+    objective: Objective, start: Array, metric: Metric, floor: Array | float = -np.inf, *, early: bool = False
+) -> Solution:
     """Minimise the objective plus the metric's rough part. A value below `floor` proves that there is no minimum."""
 
     def evaluate(coefficients: Array) -> tuple[Array, Array]:
@@ -111,7 +113,7 @@ def descend(objective: Objective, start: Array, metric: Metric, floor: Array | f
             metric = metric.exact(objective, coefficients)
             step, decrement = metric.step(coefficients, gradient)
         arrived = active & (decrement <= CONVERGED)
-        if value.ndim:  # While a batch gains this fast, the free step leaves about 1e-7, which saves a pass or two.
+        if value.ndim or early:  # While it gains this fast, the free step leaves about 1e-7: a pass or two saved.
             arrived |= active & (decrement < LEVEL) & (decrement <= 0.02 * previous)
         stalled = active & exact & was_exact & (decrement < LEVEL) & (decrement > 0.2 * previous)
         if (arrived | stalled).any():
