@@ -110,9 +110,9 @@ class Coefficients:
                 'Use family="poisson", whose coefficients are log risk ratios too and whose standard errors stay '
                 'valid, or fit a logistic model and take its contrast(scale="ratio").',
             )
-        if not model.solution.levelled:
+        rows, columns = divergence(model, self.design) if model.solution.levelled else (np.array(False), "")
+        if not rows.any():
             return not_converged(name)
-        rows, columns = divergence(model, self.design)
         return FitError(
             f"The {name} has an infinite coefficient: in {count(int(rows.sum()))} the outcome is predicted perfectly, "
             f"because of {columns} (separation).",
