@@ -6,6 +6,7 @@ import numpy as np
 
 from equipoise.errors import DataError
 from equipoise.inference.intervals import Estimates, Transform, jacobian
+from equipoise.inference.pooling import PooledEstimates
 from equipoise.numerics.arrays import Array, ratio
 from equipoise.numerics.linear import independent_columns, invert
 
@@ -39,6 +40,10 @@ def wald_test(estimates: Estimates, transform: Transform) -> Wald:
     """
     from scipy.special import chdtrc, fdtrc
 
+    if isinstance(estimates, PooledEstimates):
+        for part in estimates.parts:
+            wald_test(part, transform)  # It refuses what any one table cannot test.
+        return Wald(*estimates.joint_test(transform))
     values, covariance = transform(estimates.values), transformed_covariance(estimates, transform)
     k, freedom = len(values), estimates.degrees_of_freedom
     if k > freedom or not independent_columns(covariance).all():

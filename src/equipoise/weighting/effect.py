@@ -1,6 +1,6 @@
 """Effects on an outcome: the results that users hold."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +17,12 @@ from equipoise.report.summary import Facts, Grid, Part, Printable, Summary
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.balance import Balance, verdict_part
 from equipoise.weighting.describe import judge
+from equipoise.weighting.e_value import EValue, effect_e_value
 from equipoise.weighting.errors_compared import compare_errors, error_facts
+from equipoise.weighting.influence import Influence, influential_rows
 from equipoise.weighting.outcomes import target_fact
 from equipoise.weighting.presenting import ContrastTable, JointTest, interval_cells, with_labels
+from equipoise.weighting.sensitivity import SensitivityAnalysis, analyse_sensitivity
 from equipoise.weighting.subgroups import subgroup_balances, subgroup_findings, subgroup_grid
 from equipoise.weighting.uncertainty import MEANS_ONLY
 
@@ -116,8 +119,40 @@ class Effect(ContrastTable):
             raise OptionError("This effect has no subgroups.", "Name their column in by=, or see the balance().")
         return subgroup_balances(self.analysis, self.layout.subgroups)
 
+    @cached_property
+    def verdict(self) -> Verdict:
+        """That of the weights."""
+        return judge(self.analysis)
+
+    @property
+    def imputations(self) -> tuple["Effect", ...]:
+        """The effect in each imputed table; with a single table, this one alone."""
+        return (self,)
+
+    def e_value(self) -> EValue:
+        """How strong an unmeasured confounder would have to be, as a risk ratio, to explain the effect away."""
+        return effect_e_value(self)
+
+    def sensitivity(self, gamma: float | Iterable[float] | None = None, *, se: Any = None) -> SensitivityAnalysis:
+        """Bound the effect under unmeasured confounding, and find the strength at which the conclusion changes.
+
+        Args:
+            gamma: The most that confounders may multiply or divide anyone's odds of treatment by. By default, round
+                values from 1 until the bounds allow no effect.
+            se: As for `effect`; by default this effect's.
+        """
+        return analyse_sensitivity(self, gamma, se)
+
+    def influence(self, rows: int = 10) -> Influence:
+        """The rows whose removal changes the estimate most, and by how much.
+
+        Args:
+            rows: How many to list for each contrast.
+        """
+        return influential_rows(self, rows)
+
     def summary(self) -> Summary:
-        return self.describe([target_fact(self.analysis)], judge(self.analysis))
+        return self.describe([target_fact(self.analysis)], self.verdict)
 
     def describe(self, context: list[tuple[str, str]], verdict: Verdict | None) -> Summary:
         """The summary, with as much about the design as the reader has not already been told."""
@@ -138,7 +173,7 @@ class Effect(ContrastTable):
         if layout.subgroups is not None:
             parts.append(subgroup_grid(layout.subgroups, self.subgroup_balance))
             if findings := subgroup_findings(layout.subgroups, self.subgroup_balance):
-                verdict = Verdict((verdict or judge(self.analysis)).findings + findings)
+                verdict = Verdict((verdict or self.verdict).findings + findings)
             facts.insert(0, ("Test", self._heterogeneity_in_words()))
         parts += [Facts(facts), *([verdict_part(verdict)] if verdict else [])]
         return Summary(f"Effect of {arms.name} on {self.outcome}", parts)
@@ -195,4 +230,4 @@ class Effects(Printable, Mapping[str, Effect]):
         analysis = self.effects[0].analysis
         parts: list[Part] = [effect.describe([], None) for effect in self.effects]
         title = f"Effects of {analysis.sample.treatment.name} on {len(self)} outcomes"
-        return Summary(title, [Facts([target_fact(analysis)]), verdict_part(judge(analysis)), *parts])
+        return Summary(title, [Facts([target_fact(analysis)]), verdict_part(self.effects[0].verdict), *parts])
