@@ -1,15 +1,16 @@
 """Error and coverage of the ATE over many draws from populations whose truth is known.
 
-    python benchmarks/accuracy.py [--draws N] [--first-seed N] [POPULATION ...]
+    python benchmarks/accuracy.py [--draws N] [--keep FILE]
 
 Every analysis gets the same draws, and the covariates as plain main effects. All options are at their defaults.
+With --keep, each draw's results go to a CSV file as they come, and a later run carries on from there.
 """
 
 import argparse
-import time
 import warnings
-from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from threadpoolctl import threadpool_limits
 import equipoise as eq
 
 ROWS = {"Kang-Schafer": 1_000}  # As in their paper. The other populations have 2,000.
+COLUMNS = ["population", "seed", "analysis", "estimate", "lower", "upper"]
 RECOMMENDED = "ensemble, aipw with ensemble"
 
 
@@ -74,40 +76,42 @@ def double_ml(data, covariates, seed):
     return results
 
 
-def study(name, seeds):
-    """Each analysis's bias, root mean squared error and coverage."""
-    population, results = POPULATIONS[name], defaultdict(list)
-    truth = population(2_000_000, np.random.default_rng(2**32))[1].mean()
-    for seed in seeds:
-        data = pd.DataFrame(population(ROWS.get(name, 2_000), np.random.default_rng(seed))[0])
-        covariates = list(data.columns.drop(["treated", "outcome"]))
-        for analysis, result in (ours(data, covariates) | double_ml(data, covariates, seed)).items():
-            results[analysis].append(result)
-    errors = {analysis: np.array(found).T - truth for analysis, found in results.items()}
-    rows = {
-        analysis: (error.mean(), np.sqrt(np.square(error).mean()), ((lower <= 0) & (upper >= 0)).mean())
-        for analysis, (error, lower, upper) in errors.items()
-    }
-    return pd.DataFrame.from_dict(rows, orient="index", columns=["bias", "rmse", "coverage"])
+def draw(name, seed):
+    data = pd.DataFrame(POPULATIONS[name](ROWS.get(name, 2_000), np.random.default_rng(seed))[0])
+    covariates = list(data.columns.drop(["treated", "outcome"]))
+    with threadpool_limits(1):
+        results = ours(data, covariates) | double_ml(data, covariates, seed)
+    return pd.DataFrame([(name, seed, analysis, *found) for analysis, found in results.items()], columns=COLUMNS)
+
+
+def report(results):
+    truths = {name: made(1_000_000, np.random.default_rng(2**32))[1].mean() for name, made in POPULATIONS.items()}
+    truth = results["population"].map(truths)
+    error, covered = results["estimate"] - truth, (results["lower"] <= truth) & (truth <= results["upper"])
+
+    def mean(values):
+        return results.assign(value=values).pivot_table("value", "analysis", "population", sort=False)
+
+    rmse, coverage = np.sqrt(mean(error**2)), mean(covered)
+    rmse["over the recommended"] = np.exp(np.log(rmse / rmse.loc[RECOMMENDED]).mean(axis=1))  # A geometric mean.
+    coverage["all"] = coverage.mean(axis=1)
+    for title, table in {"Bias": mean(error), "Root mean squared error": rmse, "Coverage of 95%": coverage}.items():
+        print(f"\n{title}\n{table.round(3).to_string()}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("populations", nargs="*", default=list(POPULATIONS))
-    parser.add_argument("--draws", type=int, default=40)
-    parser.add_argument("--first-seed", type=int, default=0)
-    arguments, tables = parser.parse_args(), {}
-    for name in arguments.populations:
-        start = time.process_time()
-        with threadpool_limits(1):
-            tables[name] = study(name, range(arguments.first_seed, arguments.first_seed + arguments.draws))
-        print(f"\n{name}, {time.process_time() - start:.0f} s\n{tables[name].round(3).to_string()}", flush=True)
-    relative = pd.DataFrame({name: table["rmse"] / table["rmse"][RECOMMENDED] for name, table in tables.items()})
-    overall = {
-        "rmse over the recommended (geometric mean)": np.exp(np.log(relative).mean(axis=1)),
-        "coverage": sum(table["coverage"] for table in tables.values()) / len(tables),
-    }
-    print(f"\nOverall\n{pd.DataFrame(overall).round(3).to_string()}")
+    parser.add_argument("--draws", type=int, default=40, help="from each population")
+    parser.add_argument("--keep", type=Path)
+    arguments = parser.parse_args()
+    results = pd.read_csv(arguments.keep) if arguments.keep and arguments.keep.exists() else None
+    done = set() if results is None else set(zip(results["seed"], results["population"], strict=True))
+    for seed, name in product(range(arguments.draws), POPULATIONS):
+        if (seed, name) not in done:
+            results = pd.concat([results, draw(name, seed)], ignore_index=True)
+            if arguments.keep:
+                results.to_csv(arguments.keep, index=False)
+    report(results[results["seed"] < arguments.draws])
 
 
 if __name__ == "__main__":
