@@ -10,7 +10,12 @@ from equipoise.numerics.blocks import sum_rows
 
 def covariance(influence: Array, clusters: Clusters | None) -> Array:
     """(..., q, q) from (q, ..., n) influence."""
-    return sum_rows(lambda block: (block @ block.mT,), np.moveaxis(unit_influence(influence, clusters), 0, -2))[0]
+
+    def products(block: Array) -> tuple[Array]:
+        # A batch of tiny matrix products takes four times as long as the same dot products.
+        return (block @ block.mT if block.ndim == 2 else np.vecdot(block[..., :, None, :], block[..., None, :, :]),)
+
+    return sum_rows(products, np.moveaxis(unit_influence(influence, clusters), 0, -2))[0]
 
 
 def unit_influence(influence: Array, clusters: Clusters | None) -> Array:

@@ -274,6 +274,11 @@ def _check(effect: "Effect") -> None:
         raise OptionError(
             f"There are no sensitivity bounds for estimator={effect.estimator!r}.", 'Use "hajek" or "aipw".'
         )
+    if effect.chosen is not None:
+        raise OptionError(
+            "Sensitivity bounds would train the outcome's learner again for every Γ tried.",
+            "Give the terms of a regression in adjust=.",
+        )
     if isinstance(effect.analysis.recipe.method, Weights):
         raise OptionError(
             "Sensitivity bounds vary the odds of treatment, which given weights of unknown scale do not reveal.",
