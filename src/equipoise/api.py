@@ -23,12 +23,16 @@ from equipoise.methods.sbw import SBW
 from equipoise.methods.stratify import Stratify
 from equipoise.report.figure import Figure
 from equipoise.studies.compare import compare
+from equipoise.studies.comparison import MethodComparison
 from equipoise.studies.simulation import Simulation, simulate
 from equipoise.weighting.balance import Balance
 from equipoise.weighting.by_score import BalanceByScore
 from equipoise.weighting.candidates import Candidates
+from equipoise.weighting.e_value import EValue
 from equipoise.weighting.effect import Effect, Effects
 from equipoise.weighting.fit_and_balance import FitAndBalance
+from equipoise.weighting.imputation import PooledWeighting
+from equipoise.weighting.influence import Influence
 from equipoise.weighting.over_time.balance import BalanceOverTime
 from equipoise.weighting.over_time.periods import Periods
 from equipoise.weighting.over_time.structural import StructuralModel
@@ -37,6 +41,7 @@ from equipoise.weighting.overlap import Overlap
 from equipoise.weighting.predictions import Comparison, Predictions
 from equipoise.weighting.presenting import JointTest
 from equipoise.weighting.regression import Regression
+from equipoise.weighting.sensitivity import SensitivityAnalysis
 from equipoise.weighting.survival.contrasts import SurvivalEffect
 from equipoise.weighting.survival.result import Survival
 from equipoise.weighting.table_one import TableOne
@@ -58,6 +63,7 @@ __all__ = [
     "Candidates",
     "Comparison",
     "DataError",
+    "EValue",
     "Effect",
     "Effects",
     "Energy",
@@ -70,16 +76,20 @@ __all__ = [
     "FitError",
     "Forest",
     "FormulaError",
+    "Influence",
     "JointTest",
     "Kernel",
     "Learner",
+    "MethodComparison",
     "Network",
     "OptionError",
     "Overlap",
     "Periods",
+    "PooledWeighting",
     "Predictions",
     "Regression",
     "Scores",
+    "SensitivityAnalysis",
     "SeparationError",
     "Simulation",
     "Splines",

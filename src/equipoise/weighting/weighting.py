@@ -24,6 +24,7 @@ from equipoise.weighting.describe import describe_weighting, judge
 from equipoise.weighting.effect import Effect, Effects
 from equipoise.weighting.estimating import estimate_effects
 from equipoise.weighting.fit_and_balance import FitAndBalance, fit_and_balance
+from equipoise.weighting.imputation import PooledWeighting, weight_imputed
 from equipoise.weighting.options import WeightOptions
 from equipoise.weighting.overlap import Overlap
 from equipoise.weighting.paragraph import methods_paragraph
@@ -40,7 +41,11 @@ from equipoise.weighting.table_one import TableOne, table_one
 from equipoise.weighting.trimming import Trim, Truncation
 
 
-def weight(
+@overload
+def weight(data: list[Any] | tuple[Any, ...], formula: str | None = None, **options: Any) -> PooledWeighting: ...
+@overload
+def weight(data: Any, formula: str | None = None, **options: Any) -> "Weighting": ...
+def weight(  # type: ignore[misc]  # The overloads leave the options to this signature.
     data: Any,
     formula: str | None = None,
     *,
@@ -60,11 +65,11 @@ def weight(
     missing: str = "error",
     censoring: str | None = None,
     seed: int = 0,
-) -> "Weighting":
+) -> "Weighting | PooledWeighting":
     """Fit weights that make the arms of a treatment resemble one target population. No outcome is read.
 
     Args:
-        data: A pandas, Polars or Arrow table, or the path of a file. It is never changed.
+        data: A pandas, Polars or Arrow table, or the path of a file; or a list of them, multiply imputed.
         formula: The treatment and its confounders, as `"treat ~ age + I(age**2) + C(region)"`.
         treatment: With `covariates`, plain column names in place of a formula.
         covariates: See `treatment`.
@@ -88,6 +93,8 @@ def weight(
         EquipoiseError: For any problem with the data or the options. Its message names the cause and a remedy.
     """
     options = WeightOptions(**{name: value for name, value in locals().items() if name != "data"})
+    if isinstance(data, list | tuple):
+        return weight_imputed(data, options, fit_weighting)
     return fit_weighting(open_table(data, options.names()), options)
 
 
