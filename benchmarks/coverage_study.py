@@ -1,6 +1,7 @@
 """The coverage study of docs/coverage.md. It prints that page's tables, and writes every cell to a CSV file.
 
-Run: python benchmarks/coverage_study.py [--out coverage.csv] [--share 0.1] [--reuse]
+Run: python benchmarks/coverage_study.py [--out coverage.csv] [--share 0.1]
+A run that was stopped goes on from what the file holds; delete the file to start afresh.
 """
 
 import argparse
@@ -11,7 +12,7 @@ import polars as pl
 import equipoise as eq
 
 KINDS = ("fixed", "sandwich", "averaged", "bias_aware")
-DRAWS = {200: 2_000, 1_000: 1_000, 5_000: 600}
+DRAWS = {200: 2_000, 1_000: 1_000, 5_000: 400}
 STRENGTHS = {0.5: "good", 1.5: "poor", 2.5: "thin"}
 DESIGNS = {
     "linear": {},
@@ -39,7 +40,7 @@ OTHERS = {
 }
 
 
-def run(share: float) -> pl.DataFrame:
+def run(out: Path, share: float) -> pl.DataFrame:
     """Every cell has its own seed, so that their Monte Carlo errors are independent."""
     jobs = [
         (design, EVERY_PAIR | options | {"n": n, "strength": strength})
@@ -50,13 +51,17 @@ def run(share: float) -> pl.DataFrame:
     for design, options in OTHERS.items():
         usual = {"weights": "glm", "estimators": "hajek", "n": 1_000} | options
         jobs += [(design, usual)] if "scenario" in options else [(design, usual | {"strength": s}) for s in STRENGTHS]
-    tables = []
-    for seed, (design, options) in enumerate(jobs):
+    tables = [pl.read_csv(out, infer_schema_length=None)] if out.exists() else []
+    for seed, (design, options) in sorted(enumerate(jobs), key=lambda job: job[1][1]["n"]):
+        if tables and seed in tables[0]["seed"]:
+            continue
         draws = DRAWS[options["n"]] if "se" not in options else 500
         table = eq.simulate(**({"se": KINDS} | options), draws=max(int(draws * share), 10), seed=seed).table
-        labels = {"design": design, "n": options["n"], "overlap": STRENGTHS.get(options.get("strength"), "")}
+        labels = {"seed": seed, "design": design, "n": options["n"], "overlap": STRENGTHS.get(options.get("strength"), "its own")}
         tables.append(table.select(*(pl.lit(value).alias(name) for name, value in labels.items()), pl.all()))
-    return pl.concat(tables, how="diagonal")
+        tables = [pl.concat(tables, how="diagonal_relaxed").sort("seed", maintain_order=True)]
+        tables[0].write_csv(out)
+    return tables[0]
 
 
 def judged(cells: pl.DataFrame) -> pl.DataFrame:
@@ -134,11 +139,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("coverage.csv"))
     parser.add_argument("--share", type=float, default=1.0, help="of the draws, for a quick look")
-    parser.add_argument("--reuse", action="store_true", help="print the tables of an earlier run's file")
     arguments = parser.parse_args()
-    if not arguments.reuse:
-        run(arguments.share).write_csv(arguments.out)
-    report(pl.read_csv(arguments.out, infer_schema_length=None))
+    report(run(arguments.out, arguments.share))
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ class WorkingInfluence:
         slopes = np.moveaxis(slopes, 1, -1)[..., None]
         rows = self.probabilities, self.outcome.means, self.member, self.case_weights
         if (fitted := self.fitted) is None or (self.form == "residual" and self.estimand.name in MODEL_FREE):
-            expected, observed = sum_rows(lambda *rows: self._squares(slopes, 0.0, *rows), *rows)
+            expected, observed = sum_rows(lambda *rows: self._squares(slopes, None, *rows), *rows)
         else:
             matrix, direction = fitted.named.model.objective.matrix, self._direction(fitted, slopes)
             own_arm = np.eye(self.member.shape[-2])[..., None]
@@ -91,18 +91,25 @@ class WorkingInfluence:
         return np.where(observed == 0, 1.0, expected / observed)
 
     def _squares(
-        self, slopes: Array, of_fit: Array | float, probabilities: Array, means: Array, member: Mask, c: Array
+        self, slopes: Array, of_fit: Array | None, probabilities: Array, means: Array, member: Mask, c: Array
     ) -> tuple[Array, Array]:
         """The factor's numerator and denominator. `of_fit` is the influence that runs through the score's fit."""
         tilt = self.estimand.tilt(probabilities)[..., None, :]
-        weights = slopes * np.where(probabilities == 0, 0.0, tilt / probabilities)
-        influence = of_fit
-        if self.form != "residual":
-            influence = influence + weights * self._weighted_part(means)
+        weights = slopes * (tilt / probabilities)
+        if probabilities.min() == 0:
+            weights = np.where(probabilities == 0, 0.0, weights)
+        # Work in place, since these passes are a tenth of a simulation's time.
+        squares = np.zeros_like(weights) if self.form == "residual" else weights * self._weighted_part(means)
+        if of_fit is not None:
+            squares += of_fit
         if self.form != "centred":
             in_target = tilt if self.estimand.focal is None else self.estimand.elasticity(probabilities)
-            influence = influence + self._target_part(slopes, means) * in_target
-        squares = weigh(np.square(influence) + np.square(weights) * self.outcome.variances[..., None], c)
+            squares += self._target_part(slopes, means) * (1.0 if self.estimand.name == "ATE" else in_target)
+        squares *= squares
+        weights *= weights
+        weights *= self.outcome.variances[..., None]
+        squares += weights
+        squares = weigh(squares, c)
         return np.vecdot(squares, probabilities).sum(axis=-1), np.vecdot(squares, member * 1.0).sum(axis=-1)
 
     def _direction(self, fitted: IndexScores, slopes: Array) -> Array:
@@ -127,7 +134,9 @@ class WorkingInfluence:
 
     def _weighted_part(self, means: Array) -> Array:
         """What the weight multiplies, noise apart."""
-        return means - self._target_means if self.form == "centred" else means * (self.form == "raw")
+        if self.form == "centred":
+            return np.asarray(means - self._target_means)
+        return means if self.form == "raw" else np.zeros_like(means)
 
     def _target_part(self, slopes: Array, means: Array) -> Array:
         """What the row's weight in the target population multiplies, as (r, ..., 1, rows)."""
