@@ -12,7 +12,7 @@ import polars as pl
 import equipoise as eq
 
 KINDS = ("fixed", "sandwich", "averaged", "bias_aware")
-DRAWS = {200: 2_000, 1_000: 1_000, 5_000: 400}
+DRAWS = {200: 1_000, 1_000: 1_000, 5_000: 400}
 STRENGTHS = {0.5: "good", 1.5: "poor", 2.5: "thin"}
 DESIGNS = {
     "linear": {},
@@ -32,8 +32,8 @@ OTHERS = {
     "risk ratio": {"outcome": "binary", "scale": "ratio"},
     "odds ratio": {"outcome": "binary", "scale": "odds_ratio"},
     "ipwra": {"estimators": "ipwra"},
-    "tmle": {"estimators": "tmle", "outcome": "binary"},
-    "bootstrap, 200 rows": {"n": 200, "se": [*KINDS, eq.Bootstrap(200)]},
+    "tmle": {"estimators": "tmle", "outcome": "binary", "draws": 300},
+    "bootstrap, 200 rows": {"n": 200, "se": [*KINDS, eq.Bootstrap(200)], "draws": 300},
     "cohort": {"scenario": "cohort"},
     "Kang–Schafer, true terms": {"scenario": "kang_schafer", "terms": "z1 + z2 + z3 + z4"},
     "Kang–Schafer, wrong terms": {"scenario": "kang_schafer"},
@@ -48,6 +48,9 @@ def run(out: Path, share: float) -> pl.DataFrame:
         for n in DRAWS
         for strength in STRENGTHS
     ]
+    for _, options in jobs:
+        if options["strength"] > 2 and options["n"] < 5_000:  # Tilting often has no solution, and proving so is slow.
+            options["weights"] = [name for name in options["weights"] if name != "ipt"]
     for design, options in OTHERS.items():
         usual = {"weights": "glm", "estimators": "hajek", "n": 1_000} | options
         jobs += [(design, usual)] if "scenario" in options else [(design, usual | {"strength": s}) for s in STRENGTHS]
@@ -55,8 +58,8 @@ def run(out: Path, share: float) -> pl.DataFrame:
     for seed, (design, options) in sorted(enumerate(jobs), key=lambda job: job[1][1]["n"]):
         if tables and seed in tables[0]["seed"]:
             continue
-        draws = DRAWS[options["n"]] if "se" not in options else 500
-        table = eq.simulate(**({"se": KINDS} | options), draws=max(int(draws * share), 10), seed=seed).table
+        draws = max(int(options.get("draws", DRAWS[options["n"]]) * share), 10)
+        table = eq.simulate(**({"se": KINDS} | options | {"draws": draws, "seed": seed})).table
         labels = {"seed": seed, "design": design, "n": options["n"], "overlap": STRENGTHS.get(options.get("strength"), "its own")}
         tables.append(table.select(*(pl.lit(value).alias(name) for name, value in labels.items()), pl.all()))
         tables = [pl.concat(tables, how="diagonal_relaxed").sort("seed", maintain_order=True)]
