@@ -1,20 +1,21 @@
 """Weighted regression: its coefficients, and its predictions averaged over a population."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from equipoise.data.columns import Column
+from equipoise.data.columns import Column, Factor
 from equipoise.data.design import Design
+from equipoise.data.expressions import take_rows
 from equipoise.effects.failures import divergence, lone_rows, not_converged, unseen_rows
 from equipoise.effects.responses import Response, Terms
 from equipoise.errors import FitError, count
 from equipoise.inference.estimator import Estimate
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, constant, groups_first, multiply
-from equipoise.numerics.blocks import Matrix, gram
+from equipoise.numerics.blocks import InMemory, Matrix, gram
 from equipoise.numerics.index_model import IndexModel
 from equipoise.numerics.linear import independent_columns
 from equipoise.numerics.weights import AnalysisWeights, Sensitivity
@@ -28,6 +29,17 @@ def offset_values(offset: Design | None, n_rows: int, changed: Mapping[str, Colu
         return constant(0.0, n_rows)
     matrix = offset.model if changed is None else offset.model_at(changed)
     return np.asarray(matrix.column(1) + offset.shifts[1])
+
+
+def _model_at(design: Design, changed: Mapping[str, Column]) -> Matrix:
+    """`Design.model_at`. When every variable is set to a constant, as for a dose's curve, one row stands for all."""
+    scope, columns = design.scope, [changed.get(name) for name in design.formula.variables]
+    values = (column.codes if isinstance(column, Factor) else column for column in columns)
+    if scope.panel is not None or scope.incomplete or not all(v is not None and v.strides == (0,) for v in values):
+        return design.model_at(changed)
+    first = {name: take_rows(changed[name], np.zeros(1, int)) for name in design.formula.variables}
+    row = design.model_on(replace(scope, variables=first, n_rows=1, used=None)).take(np.zeros(1, int))
+    return InMemory(np.broadcast_to(row, design.model.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +150,7 @@ class AveragePredictions:
         return tuple(map(self._build, self.settings)) if size <= _MAX_KEPT else None
 
     def _build(self, changed: Mapping[str, Column]) -> tuple[Matrix, Array]:
-        matrix = self.regression.design.model_at(changed)
+        matrix = _model_at(self.regression.design, changed)
         return matrix, offset_values(self.regression.offset, matrix.shape[-1], changed)
 
     def _at(self, setting: int) -> tuple[Matrix, Array]:
@@ -163,15 +175,13 @@ class AveragePredictions:
         means = np.moveaxis(np.concatenate([mean(*self._at(i)) for i in settings], axis=-1), -1, 0)
 
         def sensitivity() -> Sensitivity:
-            terms: list[Array] = []
+            target, width = np.empty((*means.shape, shares.shape[-1])), len(means) // len(settings)
             slopes: list[Array] = []
-            for matrix, offset in map(self._at, settings):
-                terms.append(groups_first(matrix.map(weighted, offset, shares)))
+            for i, (matrix, offset) in enumerate(map(self._at, settings)):
+                own = slice(i * width, (i + 1) * width)
+                target[own] = groups_first(matrix.map(weighted, offset, shares)) - means[own, ..., None] * shares
                 slopes += matrix.sum(lambda *pieces: (response.gradient(model, *pieces),), offset, shares)
-            return Sensitivity(
-                weight=model.pull_back_coefficients(np.concatenate(slopes)),
-                target=np.concatenate(terms) - means[..., None] * shares,
-            )
+            return Sensitivity(weight=model.pull_back_coefficients(np.concatenate(slopes)), target=target)
 
         return Estimate(np.where(sound, means, np.nan), weights, sensitivity, (model,), notes)
 

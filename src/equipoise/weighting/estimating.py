@@ -20,6 +20,7 @@ from equipoise.numerics.arrays import Array
 from equipoise.numerics.threads import serial_blas
 from equipoise.weighting.adjustment import doubly_robust, learnt_settings, robustness_notes
 from equipoise.weighting.analysis import PointAnalysis
+from equipoise.weighting.contrast_labels import cells_of
 from equipoise.weighting.effect import Effect, Effects
 from equipoise.weighting.outcomes import read_outcome, refuse_lone_units, refuse_separation, refuse_unadjusted_numerator
 from equipoise.weighting.subgroups import read_subgroups
@@ -133,8 +134,7 @@ def _reference(layout: Layout, options: EffectOptions) -> int:
 
 def _check_cells(analysis: PointAnalysis, cells: Layout, outcome: str, values: Array, options: EffectOptions) -> None:
     """Refuse what the rows of some arm, in some subgroup, cannot show."""
-    arms, groups = cells.arms, [cells.describe(cell) for cell in range(len(cells))]
-    codes = arms.codes if cells.subgroups is None else cells.subgroups.groups.codes.astype(int) * len(arms) + arms.codes
+    codes, groups = cells_of(cells), [cells.describe(cell) for cell in range(len(cells))]
     refuse_lone_units(analysis, codes, groups)
     if options.scale == "odds_ratio" and (values.min() < 0 or values.max() > 1):
         raise DataError(f"An odds ratio needs an outcome from 0 to 1, and {outcome!r} is not.", "Code it as 0 and 1.")

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from equipoise.data.tables import Columns
-from equipoise.errors import OptionError
 from equipoise.inference.joint import Wald
 from equipoise.lazy import cached_property
 from equipoise.report.summary import Paragraph, Printable, Summary, number, p_value
+from equipoise.weighting.contrast_labels import only
 
 
 def ranges(lower: Sequence[float], upper: Sequence[float]) -> list[str]:
@@ -36,24 +36,19 @@ class ContrastTable(Printable):
 
     @property
     def estimate(self) -> float:
-        return self._only("estimate")
+        return only(self.columns["estimate"])
 
     @property
     def se(self) -> float:
-        return self._only("se")
+        return only(self.columns["se"])
 
     @property
     def ci(self) -> tuple[float, float]:
-        return self._only("lower"), self._only("upper")
+        return only(self.columns["lower"]), only(self.columns["upper"])
 
     @property
     def p_value(self) -> float:
-        return self._only("p_value")
-
-    def _only(self, name: str) -> float:
-        if len(values := self.columns[name]) > 1:
-            raise OptionError(f"This effect has {len(values)} contrasts, not one.", "Read them from its .table.")
-        return float(values[0])
+        return only(self.columns["p_value"])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
