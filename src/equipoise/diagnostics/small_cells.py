@@ -1,6 +1,6 @@
 """Merging bins and levels until no cell holds only a few people. An empty cell describes nobody, and may stay."""
 
-from collections.abc import Iterator
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -10,9 +10,8 @@ from equipoise.numerics.arrays import Array, Codes
 
 SMALLEST_CELL = 5
 
-Tile: TypeAlias = tuple[
-    int, int, int, int, int
-]  # Its first and past-the-last column, the same for rows, and its count.
+Box: TypeAlias = tuple[int, int, int, int]  # Its first and past-the-last column, and the same for rows.
+Tile: TypeAlias = tuple[int, int, int, int, int]  # A box and its count.
 
 _COMMON = 0.1  # A value that this share of the rows has is one that a reader would guess.
 _PROBE_ROWS = 2_000
@@ -116,18 +115,25 @@ def tiles(counts: Array, least: int) -> list[Tile]:
     def count(left: int, right: int, bottom: int, top: int) -> int:
         return int(below[right][top] - below[left][top] - below[right][bottom] + below[left][bottom])
 
-    def cut(left: int, right: int, bottom: int, top: int) -> Iterator[Tile]:
-        total = count(left, right, bottom, top)
-        across = [((left, at, bottom, top), (at, right, bottom, top)) for at in _middle_first(left, right)]
-        up = [((left, right, bottom, at), (left, right, at, top)) for at in _middle_first(bottom, top)]
-        for first, second in across + up if right - left >= top - bottom else up + across:
+    found, pending = [], [(0, counts.shape[0], 0, counts.shape[1])] if counts.sum() >= least else []
+    while pending:
+        box = pending.pop()
+        total = count(*box)
+        for first, second in _cuts(*box) if total >= 2 * least else ():
             if least <= count(*first) <= total - least:
-                yield from cut(*first)
-                yield from cut(*second)
-                return
-        yield left, right, bottom, top, total
+                pending += second, first
+                break
+        else:
+            found.append((*box, total))
+    return found
 
-    return list(cut(0, counts.shape[0], 0, counts.shape[1])) if counts.sum() >= least else []
+
+@lru_cache(maxsize=8192)
+def _cuts(left: int, right: int, bottom: int, top: int) -> list[tuple[Box, Box]]:
+    """The ways to cut a rectangle in two: along its longer side first, and nearest the middle first."""
+    across = [((left, at, bottom, top), (at, right, bottom, top)) for at in _middle_first(left, right)]
+    up = [((left, right, bottom, at), (left, right, at, top)) for at in _middle_first(bottom, top)]
+    return across + up if right - left >= top - bottom else up + across
 
 
 def _middle_first(start: int, stop: int) -> list[int]:

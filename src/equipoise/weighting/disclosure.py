@@ -19,6 +19,7 @@ from equipoise.diagnostics.small_cells import (
     has_small,
     merge_levels,
     numbered,
+    rounded,
 )
 from equipoise.errors import DataError, listing
 from equipoise.lazy import cached_property
@@ -188,7 +189,12 @@ class Disclosure:
         text = re.sub(r" \((?:-?(?:[\d.]+(?:e[-+]\d+)?|inf)|nan)\)", "", text)
         text = re.sub(r"(\d rows?) of [\d,]*\d", r"\1", text)
         few = rf"(?<![\d,.])[1-{self.least - 1}] (row|weight)s?\b"
-        return re.sub(few, rf"fewer than {self.least} \1s", text)
+        text = re.sub(few, rf"fewer than {self.least} \1s", text)
+        # The count of missing or separated rows, taken from that of a merged level, could leave a rare level's.
+        return re.sub(r"(^In |\()(\d[\d,]*)(?= rows)", self._roughly, text)
+
+    def _roughly(self, match: re.Match[str]) -> str:
+        return f"{match[1]}about {int(rounded(np.array(int(match[2].replace(',', ''))), self.least)):,}"
 
     @cached_property
     def _rare_labels(self) -> list[str]:

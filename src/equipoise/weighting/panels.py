@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from equipoise.data.columns import Factor
-from equipoise.data.treatment import Arms
+from equipoise.data.design import Design
+from equipoise.data.treatment import Arms, Dose
 from equipoise.diagnostics.balance import ArmBalance
 from equipoise.diagnostics.prediction import areas_under_curve, prediction_metrics
 from equipoise.diagnostics.small_cells import cell_totals, merge_bins, numbered, rounded
@@ -51,6 +52,7 @@ class Panels:
         views = [view for name, analysis in self.analyses.items() for view in self._views(name, analysis)]
         return {
             "groups": groups.labelled(self.labels),
+            "reference": groups.analysis.sample.arms.reference if self._untreated else None,
             "sizes": cell_totals(groups.factor),
             "colours": [COLOURS[group % len(COLOURS)] for group in range(len(groups.names))],
             "least": self.disclosure.least,
@@ -98,8 +100,8 @@ class Panels:
         outside, support, least = overlap.outside[groups.rows], overlap.common_support, self.disclosure.least
         shared |= {
             "prediction": self._prediction(groups, analysis.fit.scores.probabilities[:, groups.rows]),
-            "nOutside": None if 0 < outside.sum() < least else outside.sum(),
-            "outside": clusters(list(self._axes.values()), outside, least) if private else outside[self._sampled] * 1,
+            "nOutside": None if 0 < outside.sum() < least else rounded(outside.sum(), least),
+            "outside": self._clusters(outside) if private else outside[self._sampled] * 1,
         }
         names, by_arm = groups.labelled(self.labels), groups.scores("The report")
         for arm, scores in by_arm.items():
@@ -113,13 +115,17 @@ class Panels:
                 "support": _probabilities(own_support, digits),
                 "ranges": [_probabilities(_range(scores[groups.codes == g]), digits) for g in range(len(names))],
                 "largest": [_probabilities(scores[rows], digits) for rows in largest],
-                "calibration": bins.calibration(arm),
+                "calibration": bins.calibration(arm, 3 if exact else 2),
                 "strata": bins.strata() if exact else None,
                 "risks": [self._risk(scores, predicted) for predicted in self._untreated.values()],
                 "values": None if private else scores[self._sampled],
                 "quintiles": None if private else 1 + bins.quintiles[self._sampled],
             }
             yield shared | {"score": score} | ({"name": title} if len(by_arm) > 1 else {})
+
+    def _clusters(self, rows: Array) -> list[Any]:
+        axes, groups = list(self._axes.values()), self._groups
+        return [clusters(axes, rows & (groups.codes == g), self.disclosure.least) for g in range(len(groups.names))]
 
     def _balance(self, analysis: PointAnalysis) -> dict[str, Any]:
         balance, (rows, merged, withheld) = check_balance(analysis), self._balance_rows
@@ -142,7 +148,7 @@ class Panels:
         }
 
     @cached_property
-    def _balance_rows(self) -> Any:
+    def _balance_rows(self) -> tuple[list[int], Design | None, list[str]]:
         return self.disclosure.balance_rows()
 
     def _prediction(self, groups: Groups, probabilities: Array) -> dict[str, Any]:
@@ -170,7 +176,7 @@ class Panels:
         balance, design = check_balance(groups.analysis), groups.analysis.sample.design
         worst: dict[str, float] = {}
         for position, value in zip(design.reported, balance.columns[f"{balance.stats[0]}_before"], strict=True):
-            for name in design.columns[position].variables:
+            for name in design.columns[position].variables if position in self.disclosure.open_columns else ():
                 worst[name] = max(worst.get(name, 0.0), abs(value))
         values = {i: own.covariate.values for i, own in enumerate(shown)}
         chosen = [i for i, own in values.items() if not isinstance(own, Factor) or len(own.levels) <= MAX_LEVELS]
@@ -209,12 +215,15 @@ class Panels:
             ids = [keys.levels[code] for code in keys.codes[rows]]
         observed = True if analysis.observed is None else analysis.observed[rows]
         covariates = [shown.covariate for shown in self.disclosure.shown.values()]
+        outcomes = [[self._label(name), np.where(observed, y[rows], np.nan)] for name, y in self.outcomes.items()]
+        if isinstance(dose := analysis.sample.treatment, Dose):
+            outcomes.insert(0, [self._label(dose.name), dose.values[rows]])
         return {
             "ids": [str(own) for own in ids],
             "groups": groups.codes[sampled],
             "values": [(c.values.codes if isinstance(c.values, Factor) else c.values)[sampled] for c in covariates],
             "filled": [[] if c.filled is None else np.flatnonzero(c.filled[sampled]) for c in covariates],
-            "outcomes": [[self._label(n), np.where(observed, y[rows], np.nan)] for n, y in self.outcomes.items()],
+            "others": outcomes,
             "untreated": [significant(predicted[sampled], 4) for predicted in self._untreated.values()],
         }
 

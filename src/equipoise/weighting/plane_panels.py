@@ -57,14 +57,14 @@ def densities(axes: Sequence[Axis], disclosure: Disclosure) -> list[list[Array]]
 
 
 def clusters(axes: Sequence[Axis], rows: Mask, least: int) -> list[list[list[int]]]:
-    """Where some rows lie in each pair of axes: for each of their tiles, its median bins and its rounded count."""
+    """Where some rows lie in each pair of axes: for each of their tiles, its median bins."""
     positions, found = np.flatnonzero(rows), []
     for pair in combinations(axes, 2):
         counts, marks = cell_totals(*(Factor(axis.bins.codes[positions], axis.bins.levels) for axis in pair)), []
         for left, right, bottom, top, n in tiles(counts, least):
             own = counts[left:right, bottom:top]
             x, y = (int(np.searchsorted(own.sum(axis=other).cumsum(), n / 2)) for other in (1, 0))
-            marks.append([left + x, bottom + y, int(rounded(np.array(n), least))])
+            marks.append([left + x, bottom + y])
         found.append(marks)
     return found
 

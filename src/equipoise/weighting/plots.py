@@ -196,6 +196,16 @@ class Plots:
         """
         return dose_response(self.analysis, outcome, df, doses, **regress).plot()
 
+    def sensitivity(self, outcome: str, gamma: float | Sequence[float] | None = None, **effect: Any) -> Figure:
+        """Bounds on an effect, with their intervals, against the strength Γ of unmeasured confounding.
+
+        Args:
+            outcome: A column.
+            gamma: The strengths to draw; by default from 1 until the bounds allow no effect.
+            effect: Passed to `effect()`, such as `scale="ratio"`.
+        """
+        return estimate_effect(self.analysis, outcome, **effect).sensitivity(gamma).plot()
+
     @property
     def _groups(self) -> Groups:
         return Groups(self.analysis)

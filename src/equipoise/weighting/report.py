@@ -27,7 +27,7 @@ from equipoise.weighting.disclosure import Disclosure
 from equipoise.weighting.effect import Effect
 from equipoise.weighting.groups import Groups
 from equipoise.weighting.outcomes import read_outcome
-from equipoise.weighting.panels import MAX_PARTICIPANTS, Panels
+from equipoise.weighting.panels import Panels
 from equipoise.weighting.plots import dose_response, own_effects
 
 if TYPE_CHECKING:
@@ -86,7 +86,6 @@ def report_html(
         "coefficients": list(_coefficients(analysis, disclosure, labels)),
         "is_dose": not isinstance(treatment, Arms),
         "n_rows": len(groups.codes),
-        "n_listed": min(len(groups.codes), MAX_PARTICIPANTS),
         "data": Panels(analyses, disclosure, outcomes, labels).values(),
     }
     return render_page(f"Weights for {labels.get(treatment.name, treatment.name)}", sections, design)

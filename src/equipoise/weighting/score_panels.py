@@ -67,19 +67,19 @@ class ScoreBins:
         return cell_totals(self.cells, weights=weights).reshape(self._n_bins, -1)
 
     def histogram(self, weights: Array, *, exact: bool) -> dict[str, Any]:
-        """Each cell's count, total sampling weight and mean weight. Unless `exact`, the first two are rounded."""
+        """Each cell's count, sampling weight, mean score and mean weight. Unless `exact`, totals are rounded."""
         n, mass = self.totals(), self.totals(self.disclosure.groups.before)
         shown = n if exact else rounded(n, self.disclosure.least)
-        mean = significant(ratio(self.totals(weights), n), 3)
-        return {"edges": self.edges, "n": shown, "mass": ratio(mass * shown, n), "weight": mean}
+        score, weight = (significant(ratio(self.totals(values), n), 3) for values in (self.scores, weights))
+        return {"edges": self.edges, "n": shown, "mass": ratio(mass * shown, n), "mean": score, "weight": weight}
 
-    def calibration(self, arm: int) -> dict[str, Any]:
+    def calibration(self, arm: int, digits: int) -> dict[str, Any]:
         """In runs of bins that each hold about a tenth of the weight."""
         groups = self.disclosure.groups
         mass = self.totals(groups.before).sum(axis=1)
         tenths = (CALIBRATION_BINS * (mass.cumsum() - mass / 2) / mass.sum()).astype(np.int8)
         table = calibration_table(self.scores, groups.codes == arm, groups.before, tenths[self._merged[1]])
-        return {name: significant(table[name], 3) for name in ("score", "observed", "lower", "upper")}
+        return {name: significant(table[name], digits) for name in ("score", "observed", "lower", "upper")}
 
     def strata(self) -> list[dict[str, Any]]:
         """For each covariate, its means by group in runs of bins, and which runs begin a quintile."""

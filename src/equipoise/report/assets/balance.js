@@ -1,4 +1,4 @@
-// Panel 7: the Love plot.
+// The Love plot.
 
 panels.balance = (panel) => {
   const { title, limit, rows: table, withheld, merged } = view().balance;

@@ -29,19 +29,20 @@ function nearestEdge(value) {
 }
 
 function connectBand() {
-  const { n } = view().score;
+  const { n, edges } = view().score;
   const half = sum(n.flat()) / 2;
   const median = n.findIndex((_, bin) => sum(n.slice(0, bin + 1).flat()) >= half);
-  setBand(Math.max(0, median - 1), Math.min(n.length, median + 2));
+  const reach = 0.025 * (edges.at(-1) - edges[0]);
+  setBand(nearestEdge(edges[median] - reach), nearestEdge(edges[median + 1] + reach));
   control("band-from").addEventListener("input", ({ target }) => moveBand(+target.value, Math.max(state.band[1], +target.value + 1)));
   control("band-to").addEventListener("input", ({ target }) => moveBand(Math.min(state.band[0], target.value - 1), +target.value));
 
   const host = document.querySelector("#overlap .chart");
   const drag = (event) => {
-    const { edges } = view().score;
+    const { edges: own } = view().score;
     const width = state.band[1] - state.band[0];
-    const under = edges.findLastIndex((edge) => edge <= overlapChart.valueAt(event));
-    const first = Math.min(Math.max(under - Math.floor(width / 2), 0), edges.length - 1 - width);
+    const under = own.findLastIndex((edge) => edge <= overlapChart.valueAt(event));
+    const first = Math.min(Math.max(under - Math.floor(width / 2), 0), own.length - 1 - width);
     moveBand(first, first + width);
   };
   host.addEventListener("pointerdown", (event) => {

@@ -12,11 +12,12 @@ const positions = (length) => Array.from({ length }, (_, position) => position);
 const counted = (value) => Math.round(value).toLocaleString("en");
 const fixed = (value, decimals = 3) => (Number.isFinite(value) ? value.toFixed(decimals).replace(/^-(?=[0.]+$)/, "").replace("-", "−") : "–");
 
-function brief(value, digits = 4) {
+// Thousands are grouped only past 9,999, since smaller numbers may be years.
+function brief(value, digits = 4, useGrouping = Math.abs(value) >= 1e4) {
   if (!Number.isFinite(value)) return "–";
   const rounded = Math.abs(value) >= 10 ** digits ? Math.round(value) : Number(value.toPrecision(digits));
   const plain = rounded === 0 || (Math.abs(rounded) >= 1e-5 && Math.abs(rounded) < 1e12);
-  const options = { maximumSignificantDigits: 15, useGrouping: Math.abs(rounded) >= 1e4 };
+  const options = { maximumSignificantDigits: 15, useGrouping };
   return (plain ? (rounded + 0).toLocaleString("en", options) : rounded.toExponential(1)).replace("-", "−");
 }
 
@@ -66,7 +67,8 @@ function ticksOf(axis, count) {
   const step = [1, 2, 5, 10].map((m) => m * 10 ** Math.floor(Math.log10(rough))).find((size) => size >= 0.8 * rough);
   const first = Math.ceil(low / step - 1e-9);
   const values = positions(Math.floor(high / step + 1e-9) - first + 1).map((i) => (first + i) * step);
-  return values.map((at) => ({ at, text: (axis.format ?? ((value) => brief(value, 10)))(at) }));
+  const format = axis.format ?? ((value) => brief(value, 10, Math.max(-low, high) >= 1e4));
+  return values.map((at) => ({ at, text: format(at) }));
 }
 
 function padded([low, high], share = 0.05) {

@@ -1,4 +1,4 @@
-// Panel 1 and the table, which exist only in a report made with participants.
+// The nearest pair and the table, which exist only in a report made with participants.
 
 const PAGE_ROWS = 15;
 
@@ -18,7 +18,7 @@ function participantColumns() {
   return [
     { name: "Id", value: (row) => rows.ids[row], text: (row) => rows.ids[row] },
     numbers("Group", rows.groups, (group) => data.groups[group]),
-    ...rows.outcomes.map(([name, values]) => numbers(name, values)),
+    ...rows.others.map(([name, values]) => numbers(name, values)),
     ...covariates,
     ...(score ? [...data.views.map(scores), numbers("Quintile", score.quintiles)] : []),
     numbers("Weight", weights, brief),

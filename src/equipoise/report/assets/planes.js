@@ -1,4 +1,4 @@
-// Panels 5 and 9: participants as points if the file has them, and otherwise as a density for each group.
+// The scatter plots: participants as points if the file has them, and otherwise as a density for each group.
 
 const OUTSIDE = { text: "outside the common support", colour: INK, shape: "cross" };
 const DENSITY_NOTE = `Darker is denser. Each rectangle holds at least ${data.least} people, and the outer ones include everyone beyond the axes.`;
@@ -11,7 +11,7 @@ function drawDensities(panel, x, y, tiles, marks = []) {
   const count = data.groups.length;
   const nBins = x.levels?.length ?? x.edges.length - 1;
   const yAxis = y.levels ? y : { title: y.title, domain: [y.edges[0], y.edges.at(-1)] };
-  const legend = [...groupLegend().map((entry) => ({ ...entry, shape: 2 })), ...(marks.length ? [OUTSIDE] : [])];
+  const legend = [...swatches(), ...(marks.flat().length ? [OUTSIDE] : [])];
   const chart = new Chart(panel, { x: { levels: [], title: x.title }, y: yAxis, legend, height: 250 });
   const gap = 14;
   const width = (chart.right - chart.left - gap * (count - 1)) / count;
@@ -24,12 +24,12 @@ function drawDensities(panel, x, y, tiles, marks = []) {
     const density = ([x0, x1, y0, y1, n]) => n / ((x1 - x0) * (y1 - y0));
     const densest = Math.max(...boxes.map(density));
     for (const box of boxes) {
-      const paint = { fill: data.colours[group], "fill-opacity": (density(box) / densest) ** 0.7, stroke: "white", "stroke-width": 0.5 };
+      const paint = { fill: data.colours[group], "fill-opacity": (density(box) / densest) ** 0.5, stroke: "white", "stroke-width": 0.5 };
       const drawn = chart.box(edgeOf(x, box[0]), edgeOf(x, box[1]), edgeOf(y, box[2]), edgeOf(y, box[3]), paint);
       drawn.append(svg("title", {}, `About ${counted(box[4])} people with ${data.groups[group]}`));
     }
     const middle = (axis, bin) => (edgeOf(axis, bin) + edgeOf(axis, bin + 1)) / 2;
-    chart.points(marks.map(([xBin, yBin]) => [middle(x, xBin), middle(y, yBin)]), "cross", INK, 4);
+    chart.points((marks[group] ?? []).map(([xBin, yBin]) => [middle(x, xBin), middle(y, yBin)]), "cross", INK, 4);
     for (const { at, text } of ticksOf(x.levels ? x : { domain: [low, high] }, width / 70)) {
       const words = x.levels ? shortened(text, width / nBins - 2) : text;
       if (group < count - 1 && chart.x(at) + textWidth(words) / 2 > left + width + gap / 2) continue;
@@ -63,12 +63,11 @@ panels.plane = (panel) => {
   const pair = (i * (2 * data.paired.length - i - 1)) / 2 + j - i - 1;
   const swapped = i !== state.plane[0];
   const tiles = data.densities[pair].map((flat) => (swapped ? flat.map((_, k) => flat[k + [2, 2, -2, -2, 0][k % 5]]) : flat));
-  const marks = (outside?.[pair] ?? []).map(([a, b]) => (swapped ? [b, a] : [a, b]));
+  const marks = (outside ?? []).map((own) => own[pair].map(([a, b]) => (swapped ? [b, a] : [a, b])));
   drawDensities(panel, x, y, tiles, marks);
   const notes = [
     DENSITY_NOTE,
-    marks.length && `A cross is the middle of ${data.least} or more rows outside the common support, from any arm.`,
-    nOutside === null && "Too few rows lie outside the common support to be marked.",
+    outside && nOutside !== 0 && `Rows outside the common support are marked only where ${data.least} or more of an arm can share a cross.`,
     data.paired.length < data.covariates.length && "The lists leave out factors with many levels, and the best balanced of many covariates.",
   ];
   readout(panel, html("p", { class: "note" }, notes.filter(Boolean).join(" ")));
@@ -77,7 +76,7 @@ panels.plane = (panel) => {
 panels.risk = (panel) => {
   const { score } = view();
   const risk = score.risks[state.outcome];
-  const title = `Predicted ${data.outcomes[state.outcome]}, untreated`;
+  const title = `Predicted ${data.outcomes[state.outcome]} if ${data.groups[data.reference]}`;
   if (rows) {
     const predicted = rows.untreated[state.outcome];
     const y = { domain: padded(extent(predicted), 0.03), title };

@@ -1,4 +1,4 @@
-// Panels 2, 3 and 6: the scores, their calibration, and the weights.
+// The panels on the scores, their calibration, and the weights.
 
 let overlapChart; // Kept so that a drag can be read against its axis.
 
@@ -16,7 +16,7 @@ panels.overlap = (panel) => {
   const heights = data.groups.map((_, group) => densityOf(edges, byGroup(score.mass, group)));
   const top = 1.05 * Math.max(...heights.flat());
   const y = { domain: [mirrored ? -top : 0, top], title: "Density", format: (value) => brief(Math.abs(value)) };
-  const chart = (overlapChart = new Chart(panel, { x: scoreAxis(score), y, legend: groupLegend() }));
+  const chart = (overlapChart = new Chart(panel, { x: scoreAxis(score), y, legend: swatches() }));
 
   const outside = support.length ? [[edges[0], support[0]], [support[1], edges.at(-1)]] : [[edges[0], edges.at(-1)]];
   for (const [from, to] of outside) chart.stripe(from, to, { fill: INK, opacity: 0.09 });
@@ -31,7 +31,7 @@ panels.overlap = (panel) => {
 
   const inBand = data.groups.map((_, group) => sum(byGroup(score.n.slice(...state.band), group)));
   const about = score.strata ? "" : "about ";
-  const beyond = nOutside === null ? `fewer than ${data.least}` : counted(nOutside);
+  const beyond = nOutside === null ? `fewer than ${data.least}` : `${rows || !nOutside ? "" : "about "}${counted(nOutside)}`;
   readout(
     panel,
     htmlTable(
@@ -85,11 +85,10 @@ function drawWeightsAgainstScore(panel) {
   const y = { domain: [0, 1.08 * Math.max(...largest.flat(), ...score.weight.flat()) || 1], title: "Weight" };
   const chart = new Chart(panel, { x: scoreAxis(score), y, legend: groupLegend() });
   chart.stripe(...bandScores(score), BAND);
-  const most = Math.max(...score.n.flat());
+  const radius = (n) => 2.5 + 5 * Math.sqrt(n / Math.max(...score.n.flat()));
   data.colours.forEach((colour, group) => {
     const bins = positions(score.n.length).filter((bin) => score.n[bin][group] && !rows);
-    const middle = (bin) => (score.edges[bin] + score.edges[bin + 1]) / 2;
-    const means = bins.map((bin) => [middle(bin), score.weight[bin][group], 2 + 5 * Math.sqrt(score.n[bin][group] / most)]);
+    const means = bins.map((bin) => [score.mean[bin][group], score.weight[bin][group], radius(score.n[bin][group])]);
     chart.points(means, group, colour, 0, { opacity: 0.45 });
     chart.points(largest[group].map((weight, i) => [score.largest[group][i], weight]), group, colour, 3);
   });

@@ -21,6 +21,7 @@ const panels = {};
 
 const view = () => data.views[state.view];
 const groupLegend = () => data.groups.map((text, group) => ({ text, colour: data.colours[group], shape: group }));
+const swatches = () => groupLegend().map((entry) => ({ ...entry, shape: 2 }));
 const scoreAxis = (score) => ({ domain: [score.edges[0], score.edges.at(-1)], title: score.title });
 const bandScores = (score) => state.band.map((bin) => score.edges[bin]);
 const describeBand = ([low, high]) => `${brief(low, 3)} to ${brief(high, 3)}`;

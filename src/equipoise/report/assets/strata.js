@@ -1,4 +1,4 @@
-// Panels 4 and 8: a covariate within ranges of the score. Its bins come merged into runs, as privacy needed.
+// The panels on a covariate within ranges of the score. Its bins come merged into runs, as privacy needed.
 
 // The counts, the means and their standardised difference in the runs from `first` up to `end`.
 function summarise(measure, first, end) {
@@ -26,7 +26,8 @@ function measureAxis(measure, summaries, more = []) {
 }
 
 function summaryTable(measure, corner, labels, summaries) {
-  const mean = (value) => (measure.isShare && Number.isFinite(value) ? `${fixed(100 * value, 1)}%` : brief(value));
+  const decimals = Math.min(12, Math.max(0, 3 - Math.floor(Math.log10(3 * measure.sd || 1))));
+  const mean = (value) => (measure.isShare && Number.isFinite(value) ? `${fixed(100 * value, 1)}%` : fixed(value, decimals));
   const cells = ({ n, means, smd }) => [...means.map((value, group) => `${mean(value)} (${counted(n[group])})`), fixed(smd)];
   return htmlTable([corner, ...data.groups, "SMD"], summaries.map((summary, i) => [labels[i], ...cells(summary)]));
 }
