@@ -60,7 +60,12 @@ def run(out: Path, share: float) -> pl.DataFrame:
             continue
         draws = max(int(options.get("draws", DRAWS[options["n"]]) * share), 10)
         table = eq.simulate(**({"se": KINDS} | options | {"draws": draws, "seed": seed})).table
-        labels = {"seed": seed, "design": design, "n": options["n"], "overlap": STRENGTHS.get(options.get("strength"), "its own")}
+        labels = {
+            "seed": seed,
+            "design": design,
+            "n": options["n"],
+            "overlap": STRENGTHS.get(options.get("strength"), "its own"),
+        }
         tables.append(table.select(*(pl.lit(value).alias(name) for name, value in labels.items()), pl.all()))
         tables = [pl.concat(tables, how="diagonal_relaxed").sort("seed", maintain_order=True)]
         tables[0].write_csv(out)

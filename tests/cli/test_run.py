@@ -59,8 +59,8 @@ def test_the_input_is_never_overwritten(tmp_path, capsys):
     assert list(tmp_path.iterdir()) == [source]
 
 
-def test_the_demo_finds_the_truth_and_the_crude_comparison_does_not(capsys):
-    assert main(["demo"]) == 0
+def test_the_demo_finds_the_truth_and_the_crude_comparison_does_not(capsys, tmp_path):
+    assert main(["demo", "--out", str(tmp_path)]) == 0
     text = capsys.readouterr().out
     rows = {name: re.search(rf"^{name} +(\d.*)", text, re.M)[1].split() for name in ("Crude", "Weighted", "True")}
     assert float(rows["Weighted"][1]) < float(rows["True"][0]) < float(rows["Weighted"][3])
@@ -73,3 +73,56 @@ def test_help_does_not_import_the_numerical_libraries():
     )
     assert "demo" in run.stdout
     assert "numpy" not in run.stderr
+
+
+def test_effect_flags(cohort, capsys):
+    flags = "--outcome y --estimator aipw --adjust age --subgroups female --se bootstrap --replicates 40 --seed 2"
+    effect = eq.weight(cohort, FORMULA).effect(
+        "y", estimator="aipw", adjust="age", by="female", se=eq.Bootstrap(40, seed=2)
+    )
+    assert [row["se"] for row in run_json(capsys, *flags.split())["effects"]] == pytest.approx(
+        effect.table["se"].to_list()
+    )
+
+
+def test_survival_flags(cohort, capsys):
+    results = run_json(capsys, *["--event", "status", "--cause", "1", "--duration", "time", "--at", "5"])
+    risk = eq.weight(cohort, FORMULA).survival(time="time", event="status", cause=1).risk(5)
+    assert (results["effects"][0]["measure"], results["effects"][0]["se"]) == ("risk", pytest.approx(risk.se))
+
+
+def test_a_dose_gets_its_curve(cohort, capsys, tmp_path):
+    flags = ["--formula", "dose ~ age", "--regress", "y ~ dose", "--doses", "4", "6", "--out", str(tmp_path)]
+    curve = eq.weight(cohort, "dose ~ age").regress("y ~ dose").curve([4, 6])
+    assert [row["se"] for row in run_json(capsys, *flags)["predictions"]] == pytest.approx(curve.table["se"].to_list())
+
+
+@pytest.mark.parametrize("flags", ["--family poisson", "--scale ratio", "--outcome y --replicates 50", "--at 5"])
+def test_a_flag_that_would_do_nothing_is_refused(flags, capsys):
+    assert main(["run", COHORT, "--formula", FORMULA, *flags.split()]) == 2
+    assert "needs" in capsys.readouterr().err
+
+
+def test_compare_keeps_the_order_given(cohort, capsys):
+    methods = ["cbps", "glm", 'second={name="entropy",moments=2}']
+    assert main(["compare", COHORT, "--formula", FORMULA, "--methods", *methods, "--outcome", "y", "--json"]) == 0
+    rows = json.loads(capsys.readouterr().out)["comparisons"][0]["methods"]
+    expected = [
+        eq.weight(cohort, FORMULA, method=m).effect("y").estimate for m in ("cbps", "glm", eq.Entropy(moments=2))
+    ]
+    assert [row["estimate"] for row in rows] == pytest.approx(expected)
+
+
+def test_simulate(tmp_path):
+    assert (
+        main(
+            [
+                "simulate",
+                *["--n", "200", "--draws", "30", "--strength", "0.5", "1", "--weights", "glm", "--out"],
+                str(tmp_path),
+            ]
+        )
+        == 0
+    )
+    expected = eq.simulate(n=200, draws=30, strength=[0.5, 1.0], weights=["glm"]).table
+    assert pl.read_csv(tmp_path / "simulation.csv")["bias"].to_list() == pytest.approx(expected["bias"].to_list())

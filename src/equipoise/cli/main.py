@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from equipoise.cli import demo, run
+from equipoise.cli import compare, demo, init, run, simulate
 from equipoise.errors import EquipoiseError
 from equipoise.version import __version__
 
@@ -22,7 +22,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"equipoise {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (demo, run):
+    for command in (demo, run, init, compare, simulate):
         name, summary = command.__name__.rpartition(".")[2], command.SUMMARY
         subparser = commands.add_parser(name, help=summary, description=command.__doc__, allow_abbrev=False)
         command.add_arguments(subparser)

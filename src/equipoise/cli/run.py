@@ -1,92 +1,117 @@
-"""Fit weights, check balance and overlap and, given an outcome, estimate the effect."""
+"""Fit weights, check balance and overlap and, given an outcome, estimate the effect.
+
+Exit status: 0 when done, 2 for bad input, 3 when a check in the study file fails.
+"""
 
 import argparse
-from contextlib import suppress
-from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
-from equipoise.cli.output import add_output_arguments, deliver
+from equipoise.cli import flags
+from equipoise.cli.flags import given, refuse_unused
+from equipoise.cli.output import add_output_flags, deliver
 from equipoise.errors import OptionError
 
-SUMMARY = "analyse a file"
+SUMMARY = "analyse a file, or run a study file"
+
+_EFFECT = ("estimator", "adjust", "pairs", "subgroups", "quantiles", "sensitivity", "e_value", "influence")
+_REGRESSION = ("family", "link", "offset", "levels", "rows", "test", "doses")
+_SURVIVAL = ("duration", "cause", "entry", "informative_censoring", "model", "at")
+_REGIMES = ("regime", "reference_regime")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a CSV or Parquet file")
-
-    add = parser.add_argument_group("weights").add_argument
-    add("--formula", help='the treatment and its confounders: "treat ~ age + C(region)"')
-    add("--treatment", metavar="COLUMN", help="with --covariates, in place of a formula")
-    add("--covariates", nargs="+", metavar="COLUMN")
-    add("--estimand", help="the target population: ATE (default), ATT, ATC, ATO, ATM or ATEN")
-    add("--method", help="how the weights are fitted (default: glm)")
+    parser.add_argument("data", nargs="+", metavar="DATA", help="a data file; several imputed ones; or a study.toml")
+    add = flags.add_weight_flags(parser)
+    add("--method", help="glm (default), cbps, ipt, entropy, sbw, energy, kernel, boosting, forest, auto, ...")
     add("--option", action="append", metavar="NAME=VALUE", help="an option of the method, such as link=probit")
-    add("--treated", metavar="LEVEL", help="the treated level, unless it is 1, true or yes")
-    add("--reference", metavar="LEVEL", help="the arm that others are compared with")
-    add("--treatment-type", metavar="TYPE", help="categorical or continuous")
-    add("--stabilize", nargs="?", const=True, type=_number_or_text, metavar="TERMS", help="multiply by a numerator")
-    add("--by", metavar="COLUMN", help="fit each subgroup apart")
-    add("--censoring", metavar="FORMULA", help='a model of loss to follow-up: "lost ~ treat + age"')
-    add("--trim", nargs="+", metavar="RULE", help="two scores, or common_support, separation, crump or sturmer")
     add("--truncate", nargs="+", type=float, metavar="LIMIT", help="a cap on the weights, or two quantiles")
-    add("--seed", type=int)
 
-    add = parser.add_argument_group("data").add_argument
-    add("--missing", metavar="RULE", help="error (default); drop, which covers outcomes too; or indicator")
-    add("--sampling-weights", metavar="COLUMN")
-    add("--cluster", metavar="COLUMN")
-    add("--strata", metavar="COLUMN")
-    add("--id", metavar="COLUMN", help="identifies the rows of weights.csv")
+    add = flags.add_effect_flags(parser)
+    add("--subgroups", metavar="COLUMN", help="an effect in each level, from the same weights")
+    add("--quantiles", nargs="+", type=float, metavar="Q", help="compare these quantiles in place of the mean")
+    add("--sensitivity", nargs="*", type=float, metavar="GAMMA", help="bound the effect under unmeasured confounding")
+    add("--e-value", action="store_const", const=True)
+    add("--influence", nargs="?", type=int, const=10, metavar="N", help="list the rows that move the estimate most")
 
-    add = parser.add_argument_group("effects").add_argument
-    add("--outcome", action="extend", nargs="+", metavar="COLUMN", help="leave it out to check the design alone")
-    add("--scale", help="difference (default), ratio or odds_ratio")
-    add("--estimator", help="hajek (default) or horvitz_thompson")
-    add("--se", metavar="KIND", help="sandwich (default) or fixed")
-    add("--level", type=float, help="the intervals' coverage (default: 0.95)")
-    add_output_arguments(parser)
+    add = parser.add_argument_group("regression").add_argument
+    add("--regress", metavar="FORMULA", help='a marginal structural model: "y ~ treat * sex"')
+    add("--family", help="gaussian (default), binomial, poisson, multinomial or ordinal")
+    add("--link", help="log, for risk ratios")
+    add("--offset", metavar="TERM")
+    add("--levels", nargs="+", metavar="LEVEL", help="the order of an outcome's categories")
+    add("--test", nargs="+", metavar="TERM", help="test that these coefficients are all 0")
+    add("--doses", nargs="+", type=float, metavar="DOSE", help="where to draw the dose-response curve")
+    add("--rows", help="over time: last, for an outcome at the end, or all")
+    add("--regime", action="append", metavar="NAME=VALUES", help="over time, a regime to compare: late=[0,0,1,1]")
+    add("--reference-regime", metavar="NAME")
+
+    add = parser.add_argument_group("survival").add_argument
+    add("--event", metavar="COLUMN", help="0 if censored; over time, a hazard's formula may be given instead")
+    add("--duration", metavar="COLUMN", help="the time to the event or to censoring")
+    add("--at", nargs="+", type=flags.value, metavar="TIME", help="when to compare risks and restricted means")
+    add("--cause", help="the event of interest, when others compete")
+    add("--entry", metavar="COLUMN", help="the time of delayed entry")
+    add("--informative-censoring", metavar="TERMS", help="covariates on which censoring depends")
+    add("--model", help="over time: logistic or cox")
+
+    flags.add_read_flags(parser)
+    add_output_flags(parser)
+    parser.add_argument(
+        "--participants", action="store_true", help="put each row in the report, which is otherwise private"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from equipoise.methods.registry import make_method
-    from equipoise.studies.study import Study, run_study
-    from equipoise.weighting.options import WeightOptions
+    from dataclasses import replace
 
-    given = {name: value for name, value in vars(arguments).items() if value is not None}
-    given["method"] = make_method(given.get("method", "glm"), dict(map(_option, given.get("option", ()))))
-    effect: dict[str, Any] = {name: given[name] for name in ("scale", "estimator", "se", "level") if name in given}
-    if effect and "outcome" not in given:
-        raise OptionError(f"--{next(iter(effect))} applies to an effect.", "Name its outcome with --outcome.")
-    study = Study(
-        arguments.data,
-        WeightOptions(**{field.name: given[field.name] for field in fields(WeightOptions) if field.name in given}),
-        tuple(given.get("outcome", ())),
-        trim=_one_or_pair(arguments.trim, "rule", "scores"),
-        truncate=_one_or_pair(arguments.truncate, "cap", "quantiles"),
-        effect=effect,
-    )
-    deliver(run_study(study), arguments)
-    return 0
+    from equipoise.studies.running import run_study
+    from equipoise.studies.study import make_study
+    from equipoise.studies.study_file import read_study
 
-
-def _one_or_pair(values: list[Any] | None, one: str, pair: str) -> dict[str, Any]:
-    return {} if not values else {one: values[0]} if len(values) == 1 else {pair: tuple(values)}
+    if arguments.participants and arguments.out is None:
+        raise OptionError("--participants applies to the report.", "Say where to write it with --out.")
+    path = Path(arguments.data[0])
+    if path.suffix.lower() == ".toml":
+        overrides = given(arguments, vars(arguments).keys() - {"data", "out", "json", "participants", "execute"})
+        if overrides or len(arguments.data) > 1:
+            raise OptionError("A study file fixes the whole analysis.", "Only output flags may go with it.")
+        study = read_study(path)
+    else:
+        study = make_study(_settings(arguments))
+    if arguments.participants:
+        study = replace(study, report=replace(study.report, participants=True))
+    return deliver(run_study(study), arguments)
 
 
-def _number_or_text(text: str) -> float | str:
-    with suppress(ValueError):
-        return float(text)
-    return text
+def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    options = flags.named_values("--option", arguments.option)
+    settings = flags.design_settings(arguments, {"name": arguments.method or "glm", **options})
+    if arguments.truncate:
+        settings["truncate"] = flags.one_or_pair(arguments.truncate, "cap", "quantiles")
 
-
-def _option(text: str) -> tuple[str, Any]:
-    """NAME=VALUE, with the value read as in a study file, or as plain text."""
-    import tomllib
-
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise OptionError(f"--option {text} has no value.", "Write it as NAME=VALUE.")
-    try:
-        return name.strip(), tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return name.strip(), value
+    shared = flags.error_settings(arguments) | given(arguments, ["scale"])
+    regimes = given(arguments, [], reference="reference_regime")
+    if arguments.regime:
+        regimes["regimes"] = flags.named_values("--regime", arguments.regime)
+    if arguments.outcome:
+        settings["effects"] = shared | given(arguments, ["outcome", *_EFFECT], by="subgroups")
+        settings["effects"].pop("subgroups", None)
+        if arguments.sensitivity == []:
+            settings["effects"]["sensitivity"] = True
+    else:
+        refuse_unused(arguments, _EFFECT, "--outcome")
+    if arguments.regress:
+        settings["regressions"] = shared | regimes | given(arguments, _REGRESSION, formula="regress")
+    else:
+        refuse_unused(arguments, _REGRESSION, "--regress")
+    if arguments.event:
+        named = {"time": "duration", "censoring": "informative_censoring"}
+        named["formula" if arguments.time else "event"] = "event"
+        settings["survival"] = shared | regimes | given(arguments, ("cause", "entry", "model", "at"), **named)
+    else:
+        refuse_unused(arguments, _SURVIVAL, "--event")
+    if not (arguments.regress or arguments.event):
+        refuse_unused(arguments, _REGIMES, "--regress or --event")
+        refuse_unused(arguments, () if arguments.outcome else shared, "--outcome, --regress or --event")
+    return settings

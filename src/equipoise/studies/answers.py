@@ -1,0 +1,128 @@
+"""Putting a study's questions to its weighting."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from equipoise.data.tables import Columns
+from equipoise.errors import OptionError
+from equipoise.report.figure import Figure
+from equipoise.report.summary import Facts, Summary
+from equipoise.studies.questions import Question, RegressionFollowUp
+from equipoise.studies.records import table_rows
+from equipoise.weighting.effect import Effect
+from equipoise.weighting.presenting import JointTest
+from equipoise.weighting.regression import Regression
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """One printed result, and its share of `results.json`."""
+
+    summary: Summary | None  # None if another answer prints it.
+    section: str  # The list in `results.json` that its rows join.
+    rows: list[dict[str, Any]]
+    effect: Effect | None = None  # The report opens with these.
+    names_people: bool = False  # It must stay out of the report.
+    plot: Callable[[], Figure] | None = None
+
+    def illustrated(self) -> Summary | None:
+        """What it adds to the report."""
+        if self.summary is None or self.effect is not None or self.names_people:
+            return None
+        return self.summary if self.plot is None else replace(self.summary, parts=[self.plot(), *self.summary.parts])
+
+
+def answer(question: Question, weighting: Any) -> Iterator[Answer]:
+    """`weighting` is of any kind: one table or imputed ones, at one time or over many."""
+    return {"effects": _effects, "regressions": _regression, "survival": _survival}[question.kind](question, weighting)
+
+
+def _effects(question: Question, weighting: Any) -> Iterator[Answer]:
+    wanted = question.follow_up
+    for outcome in question.outcomes:
+        effect = weighting.effect(**{**question.arguments, "outcome": outcome})
+        about = {"outcome": outcome, "measure": "quantile" if effect.layout.quantiles else "mean"}
+        how = {"scale": effect.scale, "estimator": effect.estimator, "se_kind": effect.estimates.kind}
+        how |= {"level": effect.level, "notes": effect.notes, "means": table_rows(effect.mean_columns)}
+        yield Answer(effect.describe([], None), "effects", _rows(effect.columns, about, how), effect)
+        about = {"outcome": outcome}
+        if effect.layout.subgroups is not None:
+            yield replace(_test(effect.heterogeneity, about), summary=None)
+        if wanted.e_value:
+            yield _plain(effect.e_value(), "e_values", about)
+        if wanted.sensitivity is not False:
+            bounds = effect.sensitivity(None if wanted.sensitivity is True else wanted.sensitivity)
+            tables = {"bounds": bounds.columns, "tipping": bounds.tipping_columns}
+            tables["covariates"] = bounds.covariate_columns
+            record = about | {name: table_rows(columns) for name, columns in tables.items()}
+            yield Answer(_without_verdict(bounds.summary()), "sensitivity", [record], plot=bounds.plot)
+        if wanted.influence:
+            yield replace(_plain(effect.influence(wanted.influence), "influence", about), names_people=True)
+
+
+def _regression(question: Question, weighting: Any) -> Iterator[Answer]:
+    wanted, model = question.follow_up, weighting.regress(**question.arguments)
+    about = {"outcome": model.outcome, "formula": question.arguments["formula"]}
+    how = {"se_kind": model.estimates.kind, "level": model.level}
+    yield Answer(_without_verdict(model.summary()), "coefficients", _rows(model.columns, about, how))
+    if wanted.test:
+        yield _test(model.test(*wanted.test), about)
+    scale = wanted.scale or "difference"
+    if isinstance(wanted, RegressionFollowUp) and _has_dose(model):
+        if wanted.scale is not None:
+            raise OptionError("A dose–response curve has no scale of comparison.", "Leave the scale out.")
+        curve = model.curve(wanted.doses)
+        yield replace(_plain(curve, "predictions", about), plot=curve.plot)
+        return
+    if isinstance(wanted, RegressionFollowUp):
+        if wanted.doses is not None:
+            raise OptionError("doses needs a continuous treatment in the formula.", "Leave it out.")
+        contrast = None if wanted.scale is None else model.contrast(scale=scale)
+    elif wanted.regimes is None and wanted.reference is None and wanted.scale is None:
+        contrast = None
+    else:
+        yield _plain(model.means(wanted.regimes), "predictions", about)
+        contrast = model.compare(wanted.regimes, reference=wanted.reference, scale=scale)
+    if contrast is not None:
+        yield _plain(contrast, "effects", about | {"measure": "predicted mean", "scale": scale} | how)
+
+
+def _has_dose(model: Regression) -> bool:
+    treatment = model.context.treatment
+    return bool(
+        treatment and treatment.kind == "continuous" and treatment.name in model.function.design.formula.variables
+    )
+
+
+def _survival(question: Question, weighting: Any) -> Iterator[Answer]:
+    wanted, survival = question.follow_up, weighting.survival(**question.arguments)
+    about = {"outcome": survival.event}
+    yield Answer(_without_verdict(survival.summary()), "effects", [], plot=survival.plot)
+    if wanted.at is not None:
+        scale = wanted.scale or "difference"
+        yield _plain(survival.risk(wanted.at, scale=scale), "effects", about | {"measure": "risk", "scale": scale})
+        scale = "difference" if scale == "odds_ratio" else scale
+        restricted = survival.restricted_mean(wanted.at, scale=scale)
+        yield _plain(restricted, "effects", about | {"measure": "restricted mean", "scale": scale})
+    yield _plain(survival.hazard_ratio(), "effects", about | {"measure": "hazard", "scale": "ratio"})
+    yield _test(survival.test(), about)
+
+
+def _plain(result: Any, section: str, about: dict[str, Any]) -> Answer:
+    return Answer(_without_verdict(result.summary()), section, _rows(result.columns, about, {}))
+
+
+def _test(test: JointTest, about: dict[str, Any]) -> Answer:
+    numbers = {"statistic": test.statistic, "df": test.df, "p_value": test.p_value}
+    return Answer(test.summary(), "tests", [about | {"hypothesis": test.hypothesis} | numbers])
+
+
+def _rows(columns: Columns, before: dict[str, Any], after: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{**before, **row, **after} for row in table_rows(columns)]
+
+
+def _without_verdict(summary: Summary) -> Summary:
+    """The design's verdict is given once, ahead of all results."""
+    parts = [part for part in summary.parts if not (isinstance(part, Facts) and part.items[0][0] == "Verdict")]
+    return replace(summary, parts=parts)
