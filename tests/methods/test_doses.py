@@ -99,9 +99,9 @@ def test_correlations_match_their_definition(cohort):
     pair = cohort["dose", "age"].to_numpy().T
     table, cobalt = (weighting.balance(convention=name).table for name in ("equipoise", "cobalt"))
     assert cell(table, "correlation_before", covariate="age") == pytest.approx(np.corrcoef(pair)[0, 1])
-    for found, ddof in ((table, 0), (cobalt, 1)):
-        expected = np.cov(pair, aweights=weighting.weights, ddof=ddof)[0, 1] / pair.std(axis=1, ddof=ddof).prod()
-        assert cell(found, "correlation", covariate="age") == pytest.approx(expected)
+    covariance = np.cov(pair, aweights=weighting.weights)
+    for found, variances in ((table, covariance.diagonal()), (cobalt, pair.var(axis=1, ddof=1))):
+        assert cell(found, "correlation", covariate="age") == pytest.approx(covariance[0, 1] / variances.prod() ** 0.5)
 
 
 def test_the_verdict_fails_on_a_correlation(cohort):

@@ -108,6 +108,7 @@ def test_the_low_rank_form_removes_most_of_the_distance(cohort, monkeypatch, est
     approximate = eq.weight(cohort, FORMULA, method="energy", estimand=estimand)
     before, best, reached = (distance(w) for w in (np.ones(600), exact.weights, approximate.weights))
     assert 0.95 < (before - reached) / (before - best) < 1
+    assert approximate.ess[0] > 0.9 * exact.ess[0]
     assert "approximate" in repr(approximate)
     assert "approximate" not in repr(exact)
 

@@ -39,10 +39,7 @@ class TargetBalance(ArmBalance):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DoseBalance(TargetBalance):
-    """Adds the `"correlation"`: the weighted covariance of dose and covariate, over their SDs before weighting.
-
-    As with a standardised difference the denominator stays fixed, so weights cannot pass by inflating a variance.
-    """
+    """Adds the `"correlation"`: Pearson's, weighted. By cobalt's convention its SDs are those before weighting."""
 
     dose: Array
     groups: Codes | None = None  # Subgroups, within each of which the dose is centred.
@@ -62,8 +59,8 @@ class DoseBalance(TargetBalance):
         if self.convention == "cobalt":
             shares *= bessel(np.array([[kish(w)] for w in sets]))
         (covariances,) = self.design.matrix.sum(lambda block, terms: (cross(terms, block),), shares * deviations)
-        scale = np.sqrt(shares[0] @ np.square(deviations[0]) * self._variances[0])
-        return ratio(covariances[:, list(self.design.reported)], scale)
+        scales = np.sqrt(np.vecdot(shares, np.square(deviations))[:, None] * self._variances[:2])
+        return ratio(covariances[:, list(self.design.reported)], scales[:1] if self.convention == "cobalt" else scales)
 
     def _deviations(self, weights: Array) -> Array:
         codes = self.arms.codes if self.groups is None else np.maximum(self.groups, 0)

@@ -118,12 +118,12 @@ def weight_findings(summary: WeightSummary, group: str, *, dose: bool = False) -
         yield Finding("fail", "ess", f"No row with {group} has any weight.", "The arms have nobody in common.")
         return
     if summary.ess < max(MIN_ESS, MIN_ESS_SHARE * summary.n):
-        problem = f"The {summary.n:,} rows with {group} have an effective sample size of {summary.ess:,.1f}."
+        problem = f"The {summary.n:,} rows{'' if dose else f' with {group}'} have an effective sample size of {summary.ess:,.1f}."
         few_rows = summary.ess >= MIN_ESS_SHARE * summary.n and summary.n < 2 * MIN_ESS
         thin = _THIN_DOSES if dose else _THIN_OVERLAP
         yield Finding("caution", "ess", problem, "Intervals from so few may be too narrow." if few_rows else thin)
     if summary.largest_share > max(MAX_WEIGHT_SHARE, 3 / summary.n):
-        problem = f"One row carries {summary.largest_share:.1%} of the weight of {group}."
+        problem = f"One row carries {summary.largest_share:.1%} of the weight{'' if dose else f' of {group}'}."
         yield Finding("caution", "largest_weight", problem, "See whether truncate() changes the answer.")
 
 

@@ -20,6 +20,8 @@ from equipoise.numerics.moments import column_moments
 from equipoise.numerics.stages import unit
 from equipoise.numerics.tilting import Exponential
 
+_MAX_ROUNDS = 100
+
 
 @dataclass(frozen=True)
 class DoseLoss:
@@ -65,8 +67,27 @@ class DoseTilted:
 def balance_dose(
     method: Balancing, design: Design, dose: Dose, case_weights: Array, start: Fit | None = None
 ) -> BalancedFit:
-    """A tolerance is on the correlations. The means are always kept exactly."""
-    conditions = start.conditions if isinstance(start, BalancedFit) else _conditions(method, design, dose, case_weights)
+    """A tolerance is on the weighted correlations. The means are always kept exactly."""
+    if isinstance(start, BalancedFit):
+        return _fit(start.conditions, dose, case_weights, start)
+    design = method.expanded_design(design, case_weights)
+    if method.tolerance:  # Then a factor's first level is no longer implied by the others.
+        design = replace(design, n_model=len(design.columns))
+    products = (np.arange(2 * design.n_model) > design.n_model) * 1.0
+    conditions = Conditions(design, _scales(design, dose, case_weights), method.tolerance, products)
+    fit = _fit(conditions, dose, case_weights, None)
+    # The solver bounds covariances. A correlation divides by weighted SDs, which settle within a few rounds.
+    for _ in range(_MAX_ROUNDS if method.tolerance else 0):
+        scales = _scales(design, dose, case_weights * fit.weights.values)
+        if not (np.abs(scales / fit.conditions.sd - 1) > 1e-8).any():
+            return fit
+        fit = _fit(replace(conditions, sd=scales), dose, case_weights, fit)
+    if method.tolerance:
+        raise _out_of_reach(fit.conditions, dose, dose_basis(dose, case_weights), case_weights)
+    return fit
+
+
+def _fit(conditions: Conditions, dose: Dose, case_weights: Array, start: Fit | None) -> BalancedFit:
     design, basis = conditions.design, dose_basis(dose, case_weights)
     with np.errstate(all="ignore"):
         least = case_weights.min(axis=-1, where=case_weights > 0, initial=np.inf)
@@ -90,16 +111,12 @@ def _weight(index: Array, basis: Array) -> Array:
     return np.asarray(np.exp((index * basis).sum(axis=-2, keepdims=True)))
 
 
-def _conditions(method: Balancing, design: Design, dose: Dose, case_weights: Array) -> Conditions:
-    """On each column, and then on its product with the dose."""
-    design = method.expanded_design(design, case_weights)
-    if method.tolerance:  # Then a factor's first level is no longer implied by the others.
-        design = replace(design, n_model=len(design.columns))
-    no_groups = np.zeros(case_weights.shape[-1], np.int8)
-    sd = np.sqrt(column_moments(design.model, no_groups, 1, [], [case_weights]).variance[..., 0, :])
+def _scales(design: Design, dose: Dose, weights: Array) -> Array:
+    """The SD of each column, and then its product with the dose's SD."""
+    no_groups = np.zeros(weights.shape[-1], np.int8)
+    sd = np.sqrt(column_moments(design.model, no_groups, 1, [], [weights]).variance[..., 0, :])
     sd = np.where(sd > 0, sd, 1.0)
-    sds = np.concatenate([sd, sd * np.sqrt(dose_variance(dose, case_weights))], axis=-1)
-    return Conditions(design, sds, method.tolerance, (np.arange(2 * design.n_model) > design.n_model) * 1.0)
+    return np.concatenate([sd, sd * np.sqrt(dose_variance(dose, weights))], axis=-1)
 
 
 def _out_of_reach(conditions: Conditions, dose: Dose, basis: Array, case_weights: Array) -> FitError:

@@ -31,7 +31,7 @@ MAX_RANK = 4096
 MAX_FEATURES = 600_000_000  # Rows times rank: 4.8 GB.
 ROWS_A_COLUMN = 3  # With a smaller effective sample, residuals are too shrunken to give a standard error.
 
-_PRECONDITIONER_RANK = 192
+_PRECONDITIONER_RANK = 288
 
 
 @dataclass(frozen=True)
@@ -138,8 +138,9 @@ class WholeDistribution(Method):
         if isinstance(treatment, Dose):
             doses = standardised(treatment.values[None, present], case_weights[present])
         chosen = np.flatnonzero(eligible[present])
+        placed = np.r_[points, doses][:, chosen]
         codes = treatment.codes[present[chosen]] if isinstance(treatment, Arms) else np.zeros(len(chosen), int)
-        landmarks = _landmarks(codes, rank or _PRECONDITIONER_RANK, sample.seed if rank else 0)
+        landmarks = _landmarks(placed, codes, rank or _PRECONDITIONER_RANK, sample.seed if rank else 0)
 
         def centred(points: Array) -> RadialKernel:
             anchors = None if rank is None else chosen[landmarks]
@@ -149,28 +150,30 @@ class WholeDistribution(Method):
         if isinstance(treatment, Dose):
             matrix = _Dependence(centred(points), centred(doses))
         else:
-            k = len(treatment)
-            matrix = _BetweenArms(centred(points), codes, np.eye(k) + (k * np.eye(k) - 1) * (estimand.focal is None))
+            own, other = (len(treatment), 1) if estimand.focal is None else (1, 0)
+            matrix = _BetweenArms(centred(points), codes, own, other)
         if rank is not None:
             return present[chosen], LowRank.of(matrix, landmarks, len(chosen))
-        return present[chosen], Dense.of(matrix, landmarks, np.r_[points, doses][:, chosen])
+        return present[chosen], Dense.of(matrix, landmarks, placed)
 
 
 @dataclass(frozen=True, eq=False)
 class _BetweenArms:
-    """Each arm's distance from the target, plus, as `coupling` says, the distances between the arms."""
+    """Each arm's distance from the target, plus perhaps the distances between the arms."""
 
     covariates: RadialKernel
     codes: Codes
-    coupling: Array  # (arms, arms)
+    own: int  # The number of distances in which an arm takes part.
+    other: int  # And in which a given pair of arms does.
 
     def block(self, rows: Rows, columns: Rows) -> Array:
         values = self.covariates.block(rows, columns)
-        values *= self.coupling.take(self.codes[columns], axis=1).take(self.codes[rows], axis=0)
+        same = self.codes[rows][..., None] == self.codes[columns][..., None, :]
+        values *= same * np.int8(self.own + self.other) - np.int8(self.other)
         return values
 
     def diagonal(self) -> Array:
-        return np.asarray(self.covariates.diagonal() * self.coupling.diagonal()[self.codes])
+        return np.asarray(self.covariates.diagonal() * self.own)
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,9 +206,10 @@ def _bases(treatment: Treatment, estimand: Estimand, case_weights: Array) -> lis
     return [member[None] * 1.0 for arm, member in enumerate(treatment.member) if arm != estimand.focal]
 
 
-def _landmarks(codes: Codes, rank: int, seed: int) -> Codes:
-    """Random rows, as evenly from each arm as their sizes allow."""
-    order = np.random.default_rng(seed).permutation(len(codes))
+def _landmarks(points: Array, codes: Codes, rank: int, seed: int) -> Codes:
+    """Random rows, as evenly from each arm as their sizes allow. Outlying ones, such as a rare level's, are likelier."""
+    chances = 1 + np.square(points).sum(axis=0)
+    order = (np.random.default_rng(seed).exponential(size=len(codes)) / chances).argsort()
     turn = np.zeros(len(codes))
     for arm in np.unique(codes):
         own = codes[order] == arm

@@ -4,7 +4,7 @@ A kernel matrix has a few large eigenvalues and, where rows lie close together, 
 is that of a low-rank part, which captures the first, plus what that leaves among neighbours, which captures the second.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
@@ -12,13 +12,12 @@ import numpy as np
 
 from equipoise.numerics.arrays import Array, Codes
 from equipoise.numerics.blocks import map_rows, spans, sum_rows
-from equipoise.numerics.kernels import Entries, Rows, nystrom, strip_product, strips
+from equipoise.numerics.kernels import Entries, nystrom, strip_product, strips
 from equipoise.numerics.threads import in_parallel
 
 Operator: TypeAlias = Callable[[Array], Array]
 
-_NEIGHBOURS = 160  # The most rows in a neighbourhood.
-_CUTS = (0.5, 0.37)  # Two ways to divide the rows, so that a close pair that one of them parts, the other keeps.
+_NEIGHBOURS = 20
 _SHARES = 8  # A product is split this many ways on any machine, so that its digits do not depend on the threads.
 _FLOOR = 1e-7  # Keeps the rough inverse positive definite through the rounding in a remainder.
 
@@ -36,21 +35,23 @@ class Dense:
 
     upper: tuple[Array, ...]
     features: Array
-    remainders: tuple[tuple[Codes, Array], ...]  # Q − FᵀF in each neighbourhood.
+    neighbours: Codes  # (n, k): each row and then its nearest later ones, filled out with −1.
+    remainders: Array  # (n, k, k): Q − FᵀF among those.
 
     @classmethod
     def of(cls, matrix: Entries, landmarks: Codes, points: Array) -> "Dense":
         """The (columns, n) points say which rows are neighbours."""
         n_rows = points.shape[1]
-        features = nystrom(matrix, landmarks, n_rows)
+        features, neighbours = nystrom(matrix, landmarks, n_rows), _later_neighbours(points)
+        by_row = features.T.copy()
 
-        def remainder(rows: Codes) -> tuple[Codes, Array]:
-            own = features[:, rows]
-            return rows, matrix.block(rows, rows) - own.T @ own
+        def remainders(span: slice) -> Array:
+            rows = neighbours[span]
+            own = by_row[rows]
+            return np.asarray(matrix.block(rows, rows) - own @ own.mT)
 
         upper = tuple(in_parallel(lambda span: matrix.block(span, slice(span.start, None)), strips(n_rows)))
-        neighbourhoods = [rows for cut in _CUTS for rows in _divide(points, np.arange(n_rows), cut)]
-        return cls(upper, features, tuple(in_parallel(remainder, neighbourhoods)))
+        return cls(upper, features, neighbours, np.concatenate(list(in_parallel(remainders, spans(n_rows, 64)))))
 
     def times(self, vector: Array) -> Array:
         def share(first: int) -> Array:
@@ -62,18 +63,30 @@ class Dense:
         return np.asarray(sum(in_parallel(share, range(min(_SHARES, len(self.upper))))))
 
     def rough_inverse(self, diagonal: Array) -> Operator:
-        def invert(neighbourhood: tuple[Codes, Array]) -> tuple[Codes, Array]:
-            rows, remainder = neighbourhood
-            kept = np.isfinite(diagonal[rows])
-            matrix = remainder[kept][:, kept] + np.diag(diagonal[rows[kept]] + _FLOOR)
-            return rows[kept], np.linalg.inv(matrix) / len(_CUTS)
+        """Vecchia's approximation of the remainder: each row is regressed on its later neighbours alone."""
+        from scipy.sparse import csr_array
 
-        return _woodbury(self.features, list(in_parallel(invert, self.remainders)))
+        n_rows, k = self.neighbours.shape
+
+        def regressions(span: slice) -> Array:
+            rows = self.neighbours[span]
+            kept = (rows >= 0) & np.isfinite(diagonal[rows])
+            local = self.remainders[span] * (kept[:, :, None] & kept[:, None, :])
+            np.einsum("...ii->...i", local)[...] += np.where(kept, diagonal[rows] + _FLOOR, 1.0)
+            first = np.linalg.solve(local, np.eye(k, 1))[..., 0]
+            return np.asarray(first * (kept[:, :1] / np.sqrt(first[:, :1])))
+
+        entries = np.concatenate(list(in_parallel(regressions, spans(n_rows, 256))))
+        layout = entries.ravel(), self.neighbours.ravel() % n_rows, k * np.arange(n_rows + 1)
+        root = csr_array(layout, shape=(n_rows, n_rows))  # The remainder's inverse is about rootᵀroot.
+        transpose, whitened = root.T, (root @ self.features.T).T
+        inverse = _woodbury(whitened, np.ones(n_rows))
+        return lambda vectors: (transpose @ inverse((root @ vectors.T).T).T).T
 
 
 @dataclass(frozen=True, eq=False)
 class LowRank:
-    """FᵀF, plus the diagonal that makes its own exact. Its rough inverse is almost exact."""
+    """FᵀF, plus a diagonal for what that leaves out. Its rough inverse is almost exact."""
 
     features: Array
     remainder: Array
@@ -81,46 +94,47 @@ class LowRank:
     @classmethod
     def of(cls, matrix: Entries, landmarks: Codes, n_rows: int) -> "LowRank":
         features = nystrom(matrix, landmarks, n_rows)
-        return cls(features, np.maximum(matrix.diagonal() - np.einsum("ij,ij->j", features, features), 0.0))
+        remainder = np.maximum(matrix.diagonal() - np.einsum("ij,ij->j", features, features), 0.0)
+        # A landmark leaves no remainder, and without this floor would draw the weight of all the rows near it.
+        return cls(features, np.maximum(remainder, remainder.mean()))
 
     def times(self, vector: Array) -> Array:
         return np.asarray(_spread(self.features, _gather(self.features, vector)) + self.remainder * vector)
 
     def rough_inverse(self, diagonal: Array) -> Operator:
-        inverse = 1 / (self.remainder + diagonal + _FLOOR)
-        return _woodbury(self.features, [(span, inverse[span]) for span in spans(len(inverse), 2048)])
+        return _woodbury(self.features, 1 / (self.remainder + diagonal + _FLOOR))
 
 
-def _divide(points: Array, rows: Codes, cut: float) -> Iterator[Codes]:
-    """Split at the quantile `cut` of the widest column, again and again."""
-    if len(rows) <= _NEIGHBOURS:
-        yield rows
-        return
-    own = points[:, rows]
-    ordered = rows[own[own.var(axis=1).argmax()].argsort(kind="stable")] if len(points) else rows
-    for part in np.split(ordered, [int(cut * len(rows))]):
-        yield from _divide(points, part, cut)
+def _later_neighbours(points: Array) -> Codes:
+    """Later, that is, in a random order, in which a row's neighbours surround it even if the table is sorted."""
+    n_rows = points.shape[1]
+    order = np.random.default_rng(0).permutation(n_rows)
+    shuffled = points[:, order].astype(np.float32)
+    half_squares = np.square(shuffled).sum(axis=0) / 2
+
+    def nearest(span: slice) -> Codes:
+        scores = half_squares[span.start :] - shuffled[:, span].T @ shuffled[:, span.start :]
+        height, width = scores.shape
+        scores[:, :height][np.tri(height, dtype=bool)] = np.inf
+        if width <= _NEIGHBOURS:
+            scores = np.c_[scores, np.full((height, _NEIGHBOURS), np.inf)]
+        found = scores.argpartition(_NEIGHBOURS - 1)[:, :_NEIGHBOURS]
+        exists = np.isfinite(np.take_along_axis(scores, found, axis=1))
+        return np.column_stack([order[span], np.where(exists, order.take(span.start + found, mode="clip"), -1)])
+
+    return np.concatenate(list(in_parallel(nearest, strips(n_rows))))[order.argsort()]
 
 
-def _woodbury(features: Array, blocks: Sequence[tuple[Rows, Array]]) -> Operator:
-    """The inverse of FᵀF + R, where R⁻¹ is the sum of these blocks, each a matrix or a diagonal."""
+def _woodbury(features: Array, inverse: Array) -> Operator:
+    """The inverse of FᵀF + D, given the diagonal of D⁻¹."""
 
-    def capacitance(block: tuple[Rows, Array]) -> Array:
-        rows, inverse = block
-        own = features[:, rows]
-        if inverse.ndim == 2:
-            return np.asarray(own @ inverse @ own.T)
-        own = own * np.sqrt(inverse)
-        return np.asarray(own @ own.T)  # NumPy halves the work of a matrix times its own transpose.
+    def capacitance(span: slice) -> Array:
+        scaled = features[:, span] * np.sqrt(inverse[span])
+        return np.asarray(scaled @ scaled.T)  # NumPy halves the work of a matrix times its own transpose.
 
-    def locally(vectors: Array) -> Array:
-        total = np.zeros_like(vectors)
-        for rows, inverse in blocks:
-            total[..., rows] += vectors[..., rows] @ inverse if inverse.ndim == 2 else vectors[..., rows] * inverse
-        return total
-
-    root = np.linalg.inv(np.linalg.cholesky(sum(in_parallel(capacitance, blocks), np.eye(len(features)))))
-    return lambda vectors: locally(vectors - _spread(features, _gather(features, locally(vectors)) @ root.T @ root))
+    total = sum(in_parallel(capacitance, spans(len(inverse), 2048)), np.eye(len(features)))
+    root = np.linalg.inv(np.linalg.cholesky(total))
+    return lambda vectors: inverse * (vectors - _spread(features, _gather(features, inverse * vectors) @ root.T @ root))
 
 
 def _gather(features: Array, vectors: Array) -> Array:

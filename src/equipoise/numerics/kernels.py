@@ -25,7 +25,8 @@ _TILE = 2**17  # Entries computed at a time, so that each pass over them stays i
 class Entries(Protocol):
     """A positive semidefinite matrix whose entries are computed on request."""
 
-    def block(self, rows: Rows, columns: Rows) -> Array: ...
+    def block(self, rows: Rows, columns: Rows) -> Array:
+        """(..., rows, columns). Positions with leading axes give one block for each."""
 
     def diagonal(self) -> Array: ...
 
@@ -51,14 +52,14 @@ class RadialKernel:
 
     def block(self, rows: Rows, columns: Rows) -> Array:
         left, right = self._factors
-        values: Array = left[rows] @ right[columns].T
+        values: Array = left[rows] @ right[columns].mT
         if self.width is None:
             np.sqrt(np.maximum(values, 0.0, out=values), out=values)
-            np.subtract(-self.offsets[columns], values, out=values)
+            np.subtract(-self.offsets[columns][..., None, :], values, out=values)
         else:
             np.exp(np.multiply(values, -0.5 / self.width**2, out=values), out=values)
-            values -= self.offsets[columns]
-        values -= self.offsets[rows, None]
+            values -= self.offsets[columns][..., None, :]
+        values -= self.offsets[rows][..., None]
         return values
 
     def diagonal(self) -> Array:
