@@ -20,7 +20,7 @@ def main() -> None:
     for estimator in ("aipw", "ipwra", "tmle"):
         jobs[f"{estimator}, linear model"] = partial(run, "y", estimator)
         jobs[f"{estimator}, logistic model"] = partial(run, "event", estimator)
-    report("1,000,000 rows, 30 covariates", race(jobs, rounds=5), peers=("plain",))
+    report("1,000,000 rows, 30 covariates", race(jobs, rounds=7), peers=("plain",))
 
 
 if __name__ == "__main__":

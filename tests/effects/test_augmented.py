@@ -159,3 +159,11 @@ def test_refusals(data, outcome, options, message):
 def test_a_dose_is_refused(data):
     with pytest.raises(eq.OptionError, match="regress"):
         eq.weight(data, f"dose ~ {TERMS}").effect("y", estimator="aipw")
+
+
+def test_a_large_fit_that_stops_early_loses_no_digit_that_is_shown(data):
+    """Repeating every row changes no estimate, and divides its variance."""
+    small, large = (
+        eq.weight(pl.concat([data] * times), FORMULA).effect("event", estimator="aipw") for times in (1, 225)
+    )
+    assert (large.estimate, large.se * 15) == pytest.approx((small.estimate, small.se), rel=1e-6)

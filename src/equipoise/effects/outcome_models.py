@@ -17,6 +17,8 @@ from equipoise.numerics.arrays import Array, Mask, constant
 from equipoise.numerics.blocks import cross, linear_index, map_rows
 from equipoise.numerics.index_model import IndexModel
 
+# An estimate's slope in these models' coefficients shrinks as 1/√n, so from this many rows the last passes buy nothing.
+_LARGE = 100_000
 _SIMPLIFY = "Name fewer terms in adjust=, or merge rare levels."
 
 
@@ -74,7 +76,15 @@ class ArmRegressions:
     def fit(self, weights: Array, target: Array, start: Any) -> "_FittedRegressions":
         responses = (self.outcome[..., None, :], constant(0.0, weights.shape[-1])[None])
         loss = ArmLoss(self.family, quadratic=isinstance(self.family, Gaussian))
-        model = fit_arm_model(self.design.model, loss, self.arms.member, responses, weights, start and start.model)
+        model = fit_arm_model(
+            self.design.model,
+            loss,
+            self.arms.member,
+            responses,
+            weights,
+            start and start.model,
+            early=weights.shape[-1] >= _LARGE,
+        )
         # Separation leaves the predictions a limit. The first fit examines it, and its refits inherit the judgement.
         sound = model.solution.converged | (model.solution.levelled & (start is not None))
         if sound.ndim == 0 and not (sound or model.solution.levelled):

@@ -67,6 +67,8 @@ def fit_arm_model(
     responses: tuple[Array, ...],
     case_weights: Array,
     start: IndexModel | None = None,
+    *,
+    early: bool = False,
 ) -> IndexModel:
     """`fit_index_model`, with (..., arms, columns) coefficients and redundant columns judged within each arm."""
     objective = _ByArm(matrix, loss, (member, *responses), case_weights, member.shape[-2])
@@ -75,4 +77,4 @@ def fit_arm_model(
         zeros = np.zeros(objective.n_indices * matrix.shape[-2])
         origin = Solution(zeros, np.array(False), np.array(False))
         start = IndexModel(objective, origin, independent_columns(objective.hessian(zeros)))
-    return fit_index_model(objective, start)
+    return fit_index_model(objective, start, early=early)
