@@ -2,26 +2,36 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
-from equipoise.data.formula import Formula
+from equipoise.data.formula import Formula, parse_formula
 from equipoise.data.tables import Table, open_table
-from equipoise.errors import FitError, OptionError, suggestion
+from equipoise.errors import DataError, FitError, OptionError, count, suggestion
 from equipoise.methods.learning.candidates import about, labelled
+from equipoise.numerics.arrays import Mask
 from equipoise.progress import progress
 from equipoise.studies.comparison import MethodComparison
 from equipoise.studies.profile import Profile, profile_weighting
+from equipoise.studies.profile_over_time import MODEL_OPTIONS, REGIME_OPTIONS, profile_over_time
 from equipoise.weighting.estimating import EffectOptions
 from equipoise.weighting.options import WeightOptions
+from equipoise.weighting.over_time.options import OverTimeOptions
+from equipoise.weighting.over_time.prepare import prepare_over_time
+from equipoise.weighting.over_time.weighting import WeightingOverTime, fit_over_time
 from equipoise.weighting.prepare import prepare
 from equipoise.weighting.trimming import Trim, Truncation
 from equipoise.weighting.weighting import Weighting, fit_weighting
 
+AnyWeighting: TypeAlias = Weighting | WeightingOverTime
+
 DEFAULT_METHODS = ("glm", "entropy", "splines", "boosting")
+_DEFAULT_OVER_TIME = ("glm", "splines", "boosting")
 _EFFECT_OPTIONS = ("scale", "estimator", "adjust", "pairs", "se", "level")
+_STRUCTURAL_OPTIONS = (*MODEL_OPTIONS, *REGIME_OPTIONS)
 _OWN_OPTIONS = ("method", "formula", "estimand", "trim")
 
 
@@ -49,90 +59,134 @@ def compare(
         formula: The treatment model that they share.
         methods: A list of methods, or a mapping from labels to methods. A value may instead be another formula, or a
             mapping with any of `method`, `formula`, `estimand` and `trim` (the arguments of `trim`). By default:
-            `"glm"`, `"entropy"`, `"splines"` and `"boosting"`.
-        outcome: Adds each method's effect and interval; for a dose, the slope. Leave it out while designing.
+            `"glm"`, `"entropy"`, `"splines"` and `"boosting"`; over time, without entropy.
+        outcome: Adds each method's effect and interval; for a dose, the slope. Leave it out while designing. Over
+            time it is a structural model, such as `"y ~ cumsum(treat)"`, and the effect compares regimes.
         truncate: Adds a truncated row after each method: for a cap, for a pair of quantiles, or for each of a list.
         options: Those of `weight`, and `scale`, `estimator`, `adjust`, `pairs`, `se` and `level` of `effect`.
+            With `time=`, those of `weight_over_time`; `rows`, `family`, `link`, `se` and `level` of its `regress`; and
+            `regimes`, `scale` and `periods` of that model's `compare`.
 
     Raises:
         EquipoiseError: For any problem with the data or the options. A method that has no solution is flagged instead.
     """
-    effect = {name: options.pop(name) for name in _EFFECT_OPTIONS if name in options}
+    effect = {name: options.pop(name) for name in (*_EFFECT_OPTIONS, *_STRUCTURAL_OPTIONS) if name in options}
     if isinstance(data, Mapping):
         if formula is not None or methods is not None or options:
             raise OptionError("These weightings are already fitted.", "Leave out the formula and weight's options.")
         return compare_weightings(data, outcome, truncate=truncate, **effect)
-    known = [item.name for item in fields(WeightOptions) if item.name != "method"]
+    over_time = "time" in options
+    kind = OverTimeOptions if over_time else WeightOptions
+    known = [item.name for item in fields(kind) if item.name != "method"]
     for name in options.keys() - known:
         raise OptionError(f"compare() has no option {name!r}.", suggestion(name, [*known, *_EFFECT_OPTIONS, "methods"]))
-    alternatives = {}
-    for label, entry in labelled(DEFAULT_METHODS if methods is None else methods, "A comparison").items():
+    shared, alternatives = kind(formula, **options), {}
+    default = _DEFAULT_OVER_TIME if over_time else DEFAULT_METHODS
+    for label, entry in labelled(default if methods is None else methods, "A comparison").items():
         with about(label):
-            alternatives[label] = read_alternative(entry, {"formula": formula, **options})
-    table = open_table(data, set().union(*(own.options.names() for own in alternatives.values())))
+            alternatives[label] = read_alternative(entry, shared)
+    table = open_table(data, shared.names())
     # Mistakes should not wait for the fits.
-    table.require([] if outcome is None else [outcome])
+    _check_effect(outcome, effect, over_time=over_time)
+    table.require([] if outcome is None else [str(parse_formula(outcome).response) if over_time else outcome])
     read_truncations(truncate)
-    _check_effect(outcome, effect)
     return compare_weightings(fit_alternatives(table, alternatives), outcome, truncate=truncate, **effect)
 
 
-def read_alternative(entry: Any, shared: Mapping[str, Any]) -> Alternative:
-    """An entry of `methods`, given the options of `weight` that all share."""
+def read_alternative(entry: Any, shared: WeightOptions) -> Alternative:
+    """An entry of `methods`, given the options that all share."""
     if isinstance(entry, str) and "~" in entry:
         entry = {"formula": entry}
     own = dict(entry) if isinstance(entry, Mapping) and "name" not in entry else {"method": entry}
     for name in own.keys() - _OWN_OPTIONS:
         raise OptionError(f"An alternative cannot set {name!r}.", suggestion(name, _OWN_OPTIONS))
     trim = own.pop("trim", None)
+    if trim is not None and isinstance(shared, OverTimeOptions):
+        raise OptionError("Trimming does not apply over time.", "Use truncate=.")
     if trim is not None and not (isinstance(trim, Mapping) and trim.keys() <= {item.name for item in fields(Trim)}):
         raise OptionError(f"trim={trim!r} is not understood.", 'Pass {"scores": (0.1, 0.9)} or {"rule": "crump"}.')
     if "formula" in own:
         own |= {"treatment": None, "covariates": None}
-    return Alternative(WeightOptions(**{**shared, **own}), None if trim is None else Trim(**trim))
+    options = replace(shared, **own)
+    if (name := options.model().response) != shared.model().response:
+        raise OptionError(
+            f"Its treatment is {name!r}, not {shared.model().response!r}.", "Compare one treatment's models."
+        )
+    return Alternative(options, None if trim is None else Trim(**trim))
 
 
-def fit_alternatives(table: Table, alternatives: Mapping[str, Alternative]) -> dict[str, Weighting | FitError]:
-    """Fit each to the rows that all can use. One that has no solution gives its error."""
-    used = []
-    for label, alternative in alternatives.items():
-        with about(label):
-            used.append(prepare(table, alternative.options).sample.used)
-    limited = [rows for rows in used if rows is not None]
-    eligible = np.logical_and.reduce(limited) if limited else None
-    fitted: dict[str, Weighting | FitError] = {}
+def fit_alternatives(
+    table: Table, alternatives: Mapping[str, Alternative], eligible: Mask | None = None
+) -> dict[str, AnyWeighting | FitError]:
+    """Fit each to the `eligible` rows that all can use. One that has no solution gives its error."""
+    eligible = _shared_rows(table, alternatives, eligible)
+    fitted: dict[str, AnyWeighting | FitError] = {}
     with progress(len(alternatives), "Comparing methods") as advance:
         for label, alternative in alternatives.items():
             with about(label):
                 try:
-                    weighting = fit_weighting(table, alternative.options, eligible)
-                    fitted[label] = weighting if alternative.trim is None else weighting.trim(**vars(alternative.trim))
+                    fitted[label] = _fit(table, alternative, eligible)
                 except FitError as error:
                     fitted[label] = error
             advance(1)
     return fitted
 
 
+def _fit(table: Table, alternative: Alternative, eligible: Mask | None) -> AnyWeighting:
+    if isinstance(alternative.options, OverTimeOptions):
+        return fit_over_time(table, alternative.options)
+    weighting = fit_weighting(table, alternative.options, eligible)
+    return weighting if alternative.trim is None else weighting.trim(**vars(alternative.trim))
+
+
+def _shared_rows(table: Table, alternatives: Mapping[str, Alternative], eligible: Mask | None) -> Mask | None:
+    """Every alternative's input is checked on the way, before any is fitted."""
+    used, over_time = [], False
+    for label, alternative in alternatives.items():
+        with about(label):
+            if isinstance(options := alternative.options, OverTimeOptions):
+                over_time, sample = True, prepare_over_time(table, options).sample
+            else:
+                sample = prepare(table, options, eligible).sample
+        used.append(sample.case_weights > 0)
+    shared = np.logical_and.reduce(used)
+    if over_time and (n_rows := int((np.logical_or.reduce(used) != shared).sum())):
+        raise DataError(
+            f"Missing values leave {count(n_rows)} to some of these models and not to others.",
+            'Drop those units first, or pass missing="indicator".',
+        )
+    return None if shared.all() else shared
+
+
 def compare_weightings(
-    weightings: Mapping[str, Weighting | FitError], outcome: str | None = None, *, truncate: Any = None, **effect: Any
+    weightings: Mapping[str, AnyWeighting | FitError],
+    outcome: str | None = None,
+    *,
+    truncate: Any = None,
+    **effect: Any,
 ) -> MethodComparison:
-    """Compare weightings of one table and treatment. `effect` holds options of `Weighting.effect`."""
-    _check_effect(outcome, effect)
-    if not weightings or not all(isinstance(own, Weighting | FitError) for own in weightings.values()):
-        raise OptionError("A mapping in place of the data must hold results of weight().", "Otherwise pass a table.")
-    samples = [own.analysis.sample for own in weightings.values() if isinstance(own, Weighting)]
+    """Compare weightings of one table and treatment. The other arguments are those of `compare`."""
+    fitted = [own for own in weightings.values() if not isinstance(own, FitError)]
+    if not weightings or not any(all(isinstance(own, kind) for own in fitted) for kind in get_args(AnyWeighting)):
+        raise OptionError(
+            "A mapping in place of the data must hold results of weight(), or else of weight_over_time().",
+            "Otherwise pass a table.",
+        )
+    if not fitted:
+        label, error = next((label, own) for label, own in weightings.items() if isinstance(own, FitError))
+        raise FitError(f"No method could be fitted. In {label!r}: {error.problem}", error.hint)
+    over_time, samples = isinstance(fitted[0], WeightingOverTime), [own.analysis.sample for own in fitted]
+    _check_effect(outcome, effect, over_time=over_time)
     if len({(own.n_rows, own.treatment.name, getattr(own.treatment, "labels", None)) for own in samples}) > 1:
         raise OptionError("These weightings have different rows or arms.", "Fit them to one table and treatment.")
     checked = Formula(()).plus(term for own in samples for term in own.design.formula.terms)
-    profiles = gather(weightings, truncate, lambda own: profile_weighting(own, checked, outcome, **effect))
+    profile = partial(profile_over_time if over_time else profile_weighting, checked=checked, outcome=outcome, **effect)
+    profiles = _gather(weightings, truncate, profile)
     return MethodComparison(profiles, samples[0].treatment.name, outcome, samples[0].table.library)
 
 
-def gather(weightings: Mapping[str, Any], truncate: Any, profile: Callable[[Any], Profile]) -> dict[str, Profile]:
+def _gather(weightings: Mapping[str, Any], truncate: Any, profile: Callable[[Any], Profile]) -> dict[str, Profile]:
     """The profile of each weighting, followed by those of its truncated variants."""
-    if all(isinstance(own, FitError) for own in weightings.values()):
-        label, error = next(iter(weightings.items()))
-        raise FitError(f"No method could be fitted. In {label!r}: {error.problem}", error.hint)
     profiles = {}
     for label, weighting in weightings.items():
         if isinstance(weighting, FitError):
@@ -167,12 +221,13 @@ def _short(rule: Truncation) -> str:
     return f"cap {rule.cap:g}" if rule.quantiles is None else "{:g}–{:g}%".format(*(100 * q for q in rule.quantiles))
 
 
-def _check_effect(outcome: str | None, effect: Mapping[str, Any]) -> None:
+def _check_effect(outcome: str | None, effect: Mapping[str, Any], *, over_time: bool) -> None:
     if not isinstance(outcome, str | None):
-        raise OptionError(
-            "A comparison takes one outcome's name.", "For several, compare the fitted .weightings again."
-        )
+        raise OptionError("A comparison takes one outcome.", "For several, compare the fitted .weightings again.")
     for name in effect:
-        if outcome is None or name not in _EFFECT_OPTIONS:
-            raise OptionError(f"{name}= does not apply to this comparison.", "It needs an outcome, or leave it out.")
-    EffectOptions(**effect)
+        if outcome is None:
+            raise OptionError(f"{name}= is for an effect, and there is no outcome.", "Pass outcome=, or leave it out.")
+        if name not in (allowed := _STRUCTURAL_OPTIONS if over_time else _EFFECT_OPTIONS):
+            raise OptionError(f"{name}= does not apply to this comparison.", suggestion(name, allowed))
+    if not over_time:
+        EffectOptions(**effect)

@@ -74,7 +74,8 @@ class MethodComparison(Printable):
 
         It has `auc`, `log_loss` and `brier`; quantiles of the scores and weights; `largest_share`; `ess` for each arm
         and their least; `imbalance`, `mean_imbalance` and `imbalance_second_order`; `verdict`; the effect's columns if
-        there is an outcome; the `target`; and the kinds of its `flags`.
+        there is an outcome; the `target`; and the kinds of its `flags`. Over time, `ess` and `imbalance` are the worst
+        period's.
         """
         return make_frame(self.columns, self.library)
 
@@ -115,6 +116,19 @@ class MethodComparison(Printable):
             label if profile.effect is None or len(profile.effect.names) == 1 else f"{label}: {profile.effect.names[i]}"
             for label, profile, i in self._rows
         ]
+
+    @property
+    def periods(self) -> Frame:
+        """For treatments over time: each method's table of `periods()`, one under another."""
+        tables = {label: profile.periods for label, profile in self._fitted.items() if profile.periods is not None}
+        if not tables:
+            raise OptionError("This comparison has no periods.", "Pass id= and time= for a treatment over time.")
+        stacked = {
+            name: [cell for own in tables.values() for cell in own[name]] for name in next(iter(tables.values()))
+        }
+        return make_frame(
+            {"method": [label for label, own in tables.items() for _ in own["period"]], **stacked}, self.library
+        )
 
     def trace(self, first: str, second: str, outcome: str | None = None) -> Trace:
         """The rows behind the difference between two of the weightings' weighted means.

@@ -2,22 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from math import nan
 from typing import Any
 
 import numpy as np
 
 from equipoise.data.formula import Expression, Formula
+from equipoise.data.sample import Sample
 from equipoise.data.tables import Columns
 from equipoise.data.treatment import Arms
 from equipoise.diagnostics.prediction import modelled_arms, prediction_metrics
 from equipoise.effects.scales import SCALES
 from equipoise.errors import FitError, OptionError, listing
+from equipoise.methods.base import Method
 from equipoise.methods.learning.mismatch import Mismatch
-from equipoise.numerics.arrays import Array, Mask
+from equipoise.numerics.arrays import Array
 from equipoise.weighting.balance import check_balance
 from equipoise.weighting.weighting import Weighting
 
+METRICS = ("auc", "log_loss", "brier")
 SCORE_QUANTILES = {"score_min": 0.0, "score_q01": 0.01, "score_median": 0.5, "score_q99": 0.99, "score_max": 1.0}
 WEIGHT_QUANTILES = {"weight_q01": 0.01, "weight_median": 0.5, "weight_q99": 0.99, "weight_max": 1.0}
 
@@ -47,19 +51,23 @@ class Profile:
     balance: Columns | None = None  # `covariate`, and `smd` or `correlation`, with that name + `_before`.
     n_capped: int = 0
     variant_of: str | None = None  # The label of the row that this one is a truncation of.
+    periods: Columns | None = None  # Over time, the table of `periods()`.
     effect: Estimated | None = None
     problem: str | None = None
 
 
-def spread(scores: Array | None, weights: Array, rows: Mask) -> dict[str, float]:
-    """Quantiles of the scores in these rows, and of their positive weights."""
-    found = dict.fromkeys(SCORE_QUANTILES, nan)
-    if scores is not None:
-        found |= zip(
-            SCORE_QUANTILES, np.quantile(scores[:, rows], list(SCORE_QUANTILES.values())).tolist(), strict=True
-        )
-    tails = np.quantile(weights[rows & (weights > 0)], list(WEIGHT_QUANTILES.values())).tolist()
-    return found | dict(zip(WEIGHT_QUANTILES, tails, strict=True))
+def spread(scores: Array | None, weights: Array) -> dict[str, float]:
+    """Quantiles of the scores, and of the positive weights."""
+    of_scores = np.nanquantile(scores, list(SCORE_QUANTILES.values())) if scores is not None else repeat(nan)
+    of_weights = np.quantile(weights[weights > 0], list(WEIGHT_QUANTILES.values()))
+    pairs = (*zip(SCORE_QUANTILES, of_scores, strict=False), *zip(WEIGHT_QUANTILES, of_weights, strict=True))
+    return {name: float(value) for name, value in pairs}
+
+
+def describe_method(method: Method, sample: Sample, checked: Formula) -> str:
+    """With its terms, if it lacks some of those that are checked."""
+    terms = sample.design.formula.terms
+    return method.describe(sample.treatment) + (f", on {Formula(terms)}" if len(terms) < len(checked.terms) else "")
 
 
 def profile_weighting(weighting: Weighting, checked: Formula, outcome: str | None, **options: Any) -> Profile:
@@ -74,7 +82,7 @@ def profile_weighting(weighting: Weighting, checked: Formula, outcome: str | Non
     unstabilised = weights.unstabilised() if "numerator" in analysis.recipe.factors else weights
     mismatch = Mismatch.of(sample.design, sample.treatment, weights.case_weights, unstabilised.values, weights.target)
 
-    scores, metrics = None, dict.fromkeys(("auc", "log_loss", "brier"), nan)
+    scores, metrics = None, dict.fromkeys(METRICS, nan)
     if analysis.fit.scores is not None:
         probabilities = analysis.fit.scores.probabilities
         scores = np.where(kept, probabilities[list(modelled_arms(len(probabilities)))], np.nan)
@@ -82,7 +90,7 @@ def profile_weighting(weighting: Weighting, checked: Formula, outcome: str | Non
     statistics = {
         "n": int(kept.sum()),
         **metrics,
-        **spread(scores, weights.values, kept),
+        **spread(scores, weights.values),
         "largest_share": max(arm.largest_share for arm in overlap.by_arm),
         **{f"ess[{label}]": ess for label, ess in overlap.ess.items() if len(overlap.ess) > 1},
         "ess": min(overlap.ess.values()),
@@ -91,12 +99,9 @@ def profile_weighting(weighting: Weighting, checked: Formula, outcome: str | Non
         "imbalance_second_order": mismatch.largest_second,
         "verdict": Weighting(shared).verdict.status,
     }
-    method, terms = analysis.recipe.method.describe(sample.treatment), analysis.sample.design.formula.terms
-    if len(terms) < len(checked.terms):
-        method += f", on {Formula(terms)}"
     profile = Profile(
         weighting,
-        method,
+        describe_method(analysis.recipe.method, analysis.sample, checked),
         f"{weighting.estimand}: {weighting.target_population}",
         weights.target,
         scores,
