@@ -56,6 +56,17 @@ def test_clear_curvature_along_the_score_joins_the_model():
     assert "square" not in weigh(1.5)[1].effect("outcome", se="bias_aware").estimates.description
 
 
+def test_the_floor_counts_the_coefficients_of_the_estimators_own_model():
+    data, _ = weigh(1.0)
+    noise = pl.DataFrame(np.random.default_rng(1).normal(size=(len(data), 60)))
+    wide = eq.weight(data.hstack(noise), treatment="treated", covariates=noise.columns, method=eq.Scores("true_score"))
+    narrow = eq.weight(data, "treated ~ x1 + x2", method=eq.Scores("true_score"))
+    floors = [
+        w.effect("outcome", estimator="aipw", adjust="x1 + x2", se="bias_aware").estimates.floor for w in (wide, narrow)
+    ]
+    assert_allclose(*floors)
+
+
 def test_clusters_use_t_and_no_floor():
     weighting = eq.weight(load("cohort.csv").with_columns(group=pl.col("id") % 8), FORMULA, cluster="group")
     plain, aware = (weighting.effect("y", estimator="aipw", se=se) for se in ("sandwich", "bias_aware"))

@@ -44,6 +44,7 @@ class Population:
     terms: Formula | None = None  # None for every column that is not reserved.
     independent: bool = True  # Its rows are known to be independent, so one call can make many draws.
     n_rows: int = DEFAULT_ROWS
+    n_columns: int = 1  # Of the design, where that is known to be many.
     library: Library = "polars"
 
     def draw(self, n_rows: int, n_draws: int, rng: np.random.Generator) -> Table:
@@ -153,4 +154,4 @@ def _plant(weighting: Weighting, *, outcome: str | None = None, effect: float = 
         return dict(zip(names, covariates.take(rows, axis=1), strict=True)) | columns
 
     name = f"{outcome} with a planted effect of {arms.name}"
-    return Population(name, draw, n_rows=len(kept), library=sample.table.library)
+    return Population(name, draw, n_rows=len(kept), n_columns=len(names) + 1, library=sample.table.library)

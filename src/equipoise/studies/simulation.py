@@ -33,6 +33,7 @@ from equipoise.weighting.options import check_seed
 from equipoise.weighting.uncertainty import KINDS, MEANS_ONLY, Bootstrap
 
 BATCH_ROWS = 131_072  # Smaller batches pay more for the interpreter, and larger ones fall out of the cache.
+BATCH_CELLS = 2**22
 MAX_ROWS, MAX_DRAWS = 10_000_000, 10_000_000
 
 
@@ -298,7 +299,7 @@ def _run(
     seed: int,
     advance: Callable[[int], object],
 ) -> Cell:
-    size = max(1, BATCH_ROWS // n_rows)
+    size = max(1, min(BATCH_ROWS, BATCH_CELLS // population.n_columns) // n_rows)
     starts = range(0, n_draws, size)
 
     def run_batch(start: int) -> Batch:

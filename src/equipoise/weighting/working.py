@@ -170,8 +170,19 @@ def _bias_aware(analysis: PointAnalysis, function: Estimator, point: Estimate, m
             ) from None
     sandwich, floor = estimate(analysis, robust, "sandwich", anchor), None
     if analysis.clusters is None:  # What dependent rows share may cancel from a contrast, so they have no such floor.
-        member, ranks = analysis.sample.arms.member, models.least_squares.ranks
+        member, ranks = analysis.sample.arms.member, _ranks(function, models)
         floor = model_covariance(anchor.weights, member, models.outcome, anchor.models[0].values, ranks)
     description = f"bias-aware, {words}; its noise is from the {sandwich.description}"
     own = replace(sandwich, values=point.values, kind="bias_aware", description=description)
     return BiasAwareEstimates(**vars(own), augmented=anchor.values, floor=floor)
+
+
+def _ranks(function: Estimator, models: WorkingModels) -> Array:
+    """The degrees of freedom that the outcome model takes from each arm. A cross-fitted learner takes none."""
+    if not isinstance(function, Augmented | Targeted):
+        return models.least_squares.ranks
+    if not isinstance(model := function.model, ArmRegressions):
+        return np.zeros(())
+    if model.design is not models.sample.design:
+        models = replace(models, sample=replace(models.sample, design=model.design))
+    return models.least_squares.ranks
