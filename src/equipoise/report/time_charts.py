@@ -44,7 +44,7 @@ def survival_plot(
     y, lower, upper = (np.r_[np.full(len(names), origin), values] for values in heights)
     base = chart_of(series=[*names, *series], x=np.r_[np.zeros(len(names)), times], y=y, lower=lower, upper=upper)
     scale: dict[str, Any] = {"domain": [0, float(times.max())], "nice": False}
-    base = base.encode(x=along("x", x_title, {"values": ticks.tolist(), "format": ",~g"}, **scale))
+    base = base.encode(x=along("x", x_title, {"values": ticks.tolist(), "format": ",.12~g"}, **scale))
     lines, interpolate = by_series(names, "strokeDash"), "step-after" if steps else "linear"
     band = base.mark_area(opacity=0.18, interpolate=interpolate)
     curves = band.encode(y=along("lower", y_title), y2="upper:Q", color=lines["color"])
@@ -98,7 +98,7 @@ def balance_map(balance: Columns, statistic: str, time: str) -> Figure:
     title = "Absolute standardised difference" if statistic == "smd" else "Absolute correlation with the dose"
     scale = {"type": "threshold", "domain": [MAX_SMD / 2, MAX_SMD, 2.5 * MAX_SMD, 5 * MAX_SMD]}
     scale["range"] = ["#eef2f5", "#c9d6e0", "#f0c27a", "#d9812a", "#8a3b00"]
-    colour = {"field": "value", "type": "quantitative", "title": title, "scale": scale, "legend": {"titleLimit": 300}}
+    colour = {"field": "value", "type": "quantitative", "title": title, "scale": scale, "legend": {"titleLimit": 300, "gradientLength": 300, "labelOverlap": False}}
     height = ROW_HEIGHT * len(set(balance["covariate"]))
     panels = [
         chart_of(x=_names(balance), row=balance["covariate"], value=np.minimum(np.abs(balance[column]), 1e3))

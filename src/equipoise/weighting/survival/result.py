@@ -31,7 +31,7 @@ from equipoise.weighting.uncertainty import Analysis, estimate
 # Each point of a band costs a pass over the rows, so a large table gets fewer, evenly spaced.
 MIN_BAND_TIMES, MAX_BAND_TIMES, MAX_BOOTSTRAP_TIMES = 20, 1_000, 50
 BAND_CELLS = 20_000_000
-CHUNK_CELLS = 4_000_000  # Of influence that is held at once.
+CHUNK_CELLS = 10_000_000  # Of influence that is held at once.
 MAX_POINTS = 200
 
 
