@@ -18,7 +18,7 @@ from equipoise.numerics.blocks import Matrix
 from equipoise.numerics.cox import CoxModel, PartialLikelihood
 from equipoise.numerics.risk_sets import RiskSets, later_sums, make_risk_sets, running_sums
 
-MIN_STRETCHES, MAX_STRETCHES = 10, 100
+MIN_STRETCHES, MAX_STRETCHES = 10, 50
 MAX_EPISODES = 4_000_000  # A large table gets fewer stretches, down to the least.
 
 

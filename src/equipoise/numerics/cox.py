@@ -11,7 +11,7 @@ import numpy as np
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, ratio
 from equipoise.numerics.blocks import gram, sum_rows
-from equipoise.numerics.linear import independent_columns, invert
+from equipoise.numerics.linear import REDUNDANT, independent_columns, invert
 from equipoise.numerics.newton import Solution, minimise
 from equipoise.numerics.risk_sets import RiskSets, running_sums
 
@@ -114,16 +114,26 @@ class Hazards:
         return np.asarray(np.reshape(sums, (len(sums), *self.denominators.shape)) / self.denominators)
 
     @cached_property
-    def information(self) -> Array:
+    def _squares(self) -> tuple[Array, Array]:
+        """Of the columns about 0, and of their means in the risk sets."""
+
         def squares(block: Array, weights: Array) -> tuple[Array]:
             return (gram(weights, block),)
 
         (whole,) = sum_rows(squares, self.likelihood.columns, self.expected)
         (between,) = sum_rows(squares, np.moveaxis(self._means, 0, -2), self.likelihood.ties[0])
-        within = whole - between
-        # Of a column that is constant in every risk set, such as the time, only rounding is left.
-        varies = within.diagonal(axis1=-2, axis2=-1) > 1e-11 * whole.diagonal(axis1=-2, axis2=-1)
-        return np.asarray(within * varies[..., None] * varies[..., None, :])
+        return whole, between
+
+    @property
+    def information(self) -> Array:
+        return np.asarray(np.subtract(*self._squares))
+
+    @property
+    def estimable(self) -> Mask:
+        """Of a column that is constant in every risk set, such as the time, the information holds only rounding."""
+        whole, within = (squares.diagonal(axis1=-2, axis2=-1) for squares in (self._squares[0], self.information))
+        varies = within > REDUNDANT * whole
+        return independent_columns(self.information * varies[..., None] * varies[..., None, :])
 
     def score_influence(self, directions: Array) -> Array:
         """Of the score's component along each of (q, ..., p) directions, as (q, ..., m)."""
@@ -183,9 +193,9 @@ def fit_cox(likelihood: PartialLikelihood, start: CoxModel | None = None) -> Cox
         solution = Solution(coefficients, np.array(True), np.array(False))
         return CoxModel(Hazards(likelihood, coefficients), solution, np.zeros(0, bool))
     if start is None:
-        hessian = likelihood.hessian(coefficients)
-        free = independent_columns(hessian)
-        inverse_hessian = invert(hessian, free)
+        null = Hazards(likelihood, coefficients)
+        free = null.estimable
+        inverse_hessian = invert(null.information, free) * likelihood.total_weight[..., None, None]
     else:
         free, inverse_hessian = start.free, start.inverse_information * start.hazards.likelihood.total_weight
     solution = minimise(likelihood, coefficients, free, inverse_hessian)

@@ -83,7 +83,7 @@ def make_risk_sets(start: Array, stop: Array, event: Mask, among: Mask | None = 
     times = times[np.r_[True, times[1:] != times[:-1]][: len(times)]]
     exit = times.searchsorted(stop, "right")
     entry = times.searchsorted(start, "right") if np.isfinite(start).any() else np.zeros_like(exit)
-    matters = entry < exit
+    matters = (entry < exit) | (len(times) == 0)  # With no event all stay, so that no array is empty.
     return RiskSets(times, members[matters], entry[matters], exit[matters], np.flatnonzero(event[matters]))
 
 

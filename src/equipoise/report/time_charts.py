@@ -98,7 +98,13 @@ def balance_map(balance: Columns, statistic: str, time: str) -> Figure:
     title = "Absolute standardised difference" if statistic == "smd" else "Absolute correlation with the dose"
     scale = {"type": "threshold", "domain": [MAX_SMD / 2, MAX_SMD, 2.5 * MAX_SMD, 5 * MAX_SMD]}
     scale["range"] = ["#eef2f5", "#c9d6e0", "#f0c27a", "#d9812a", "#8a3b00"]
-    colour = {"field": "value", "type": "quantitative", "title": title, "scale": scale, "legend": {"titleLimit": 300, "gradientLength": 300, "labelOverlap": False}}
+    colour = {
+        "field": "value",
+        "type": "quantitative",
+        "title": title,
+        "scale": scale,
+        "legend": {"titleLimit": 300, "gradientLength": 300, "labelOverlap": False},
+    }
     height = ROW_HEIGHT * len(set(balance["covariate"]))
     panels = [
         chart_of(x=_names(balance), row=balance["covariate"], value=np.minimum(np.abs(balance[column]), 1e3))

@@ -61,7 +61,9 @@ class OverTimeAnalysis:
 
     @property
     def error_note(self) -> str | None:
-        return next((fit.error_note for fit in self.fitted.models[TREATMENT].fits), None)
+        """Without a learner's advice on other estimators, which are for point treatments."""
+        note = next((fit.error_note for fit in self.fitted.models[TREATMENT].fits), None)
+        return note and note.partition(". ")[0]
 
     def refit(self, case_weights: Array) -> AnalysisWeights:
         fitted = self.recipe.fit(case_weights, self.fitted)

@@ -1,23 +1,23 @@
 """Balance in each period, given treatment history."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from equipoise.data.design import Design, build_design
-from equipoise.data.formula import parse_terms
+from equipoise.data.formula import Formula
 from equipoise.data.tables import Frame
 from equipoise.data.treatment import Arms
 from equipoise.diagnostics.history import Cell, average, compare_arms, correlate_dose
 from equipoise.diagnostics.verdict import MAX_SMD, Finding, Verdict, beyond
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes, ratio
-from equipoise.numerics.threads import in_parallel
 from equipoise.report.summary import Grid, Paragraph, Printable, Summary, fixed
 from equipoise.weighting.balance import verdict_part
 from equipoise.weighting.over_time.analysis import OverTimeAnalysis
+from equipoise.weighting.over_time.recipe import TREATMENT
 
 FALSE_ALARMS = 0.05  # The chance that randomised treatments would fail in some cell.
 
@@ -91,7 +91,7 @@ class BalanceOverTime(Printable):
         places = (panel.describe(t) + ("" if cell.history == "any" else f", {cell.history}") for t, cell in cells)
         names = [f"{name} where {place}" for place in places for name in self.names]
         values = np.concatenate([cell.after for _, cell in cells])
-        noise = np.repeat([cell.noise for _, cell in cells], len(self.names))
+        noise = np.concatenate([cell.noise for _, cell in cells])
         return beyond(names, values, np.abs(values) * (np.abs(values) > z * noise), MAX_SMD)
 
     @cached_property
@@ -111,8 +111,7 @@ class BalanceOverTime(Printable):
         choosing, weights = analysis.recipe.choosing, self._weights()
         among = analysis.kept if choosing is None else analysis.kept & choosing
         by_period = [rows[among[rows]] for rows in analysis.panel.rows_by_period]
-        previous = analysis.panel.previous
-        return list(in_parallel(lambda rows: self._compare(rows, previous, weights) if len(rows) else [], by_period))
+        return [self._compare(rows, weights) if len(rows) else [] for rows in by_period]
 
     def _weights(self) -> Array:
         """Without a period's own numerator, its arms should be alike within any grouping of histories, however coarse.
@@ -124,19 +123,21 @@ class BalanceOverTime(Printable):
             weights = ratio(weights, factors[name].values) if name in factors else weights
         return weights
 
-    def _compare(self, rows: Codes, previous: Codes, weights: Array) -> list[Cell]:
+    def _compare(self, rows: Codes, weights: Array) -> list[Cell]:
         analysis, matrix = self.analysis, self.design.matrix.select(self._checked)
         treatment, before = analysis.sample.treatment, analysis.case_weights
         if not isinstance(treatment, Arms):
             numerator = analysis.recipe.models.get("numerator")
             given = numerator.sample.design.model.take(rows) if numerator else np.ones((1, len(rows)))
             return correlate_dose(matrix.take(rows), given, treatment.values[rows], before[rows], weights[rows])
-        last = np.where(previous[rows] < 0, -1, treatment.codes[previous[rows]])
+        previous = analysis.panel.previous[rows]
+        last = np.where(previous < 0, -1, treatment.codes[previous])
         histories = {
             "at the start" if arm < 0 else f"after {treatment.describe(arm)}": rows[last == arm]
             for arm in np.unique(last).tolist()
         }
-        return compare_arms(matrix, histories, treatment.codes, len(treatment), before, weights)
+        probabilities = np.asarray(analysis.fitted.models[TREATMENT].probabilities)
+        return compare_arms(matrix, histories, treatment, probabilities, before, weights)
 
     def _table(self, cells: list[tuple[int, Cell]]) -> dict[str, Any]:
         times, names = self.analysis.panel.periods.levels, self.names
@@ -168,11 +169,9 @@ class BalanceOverTime(Printable):
         return Summary("Balance by period", [Grid(shown, 2), Paragraph(note), verdict_part(self.verdict)])
 
 
-def check_balance_over_time(
-    analysis: OverTimeAnalysis, covariates: str | Sequence[str] | None = None
-) -> BalanceOverTime:
+def check_balance_over_time(analysis: OverTimeAnalysis, more: Formula | None = None) -> BalanceOverTime:
+    """On the treatment model's terms, and any `more`."""
     design = analysis.sample.design
-    if covariates is not None:
-        formula = design.formula.plus(parse_terms(covariates).terms)
+    if more is not None and (formula := design.formula.plus(more.terms)) != design.formula:
         design = build_design(formula, analysis.scope_for(formula.variables, analysis.sample.used))
     return BalanceOverTime(analysis, design)

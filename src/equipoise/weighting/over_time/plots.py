@@ -68,9 +68,5 @@ def report_over_time(periods: Periods, sections: Sequence[Section] = ()) -> str:
     pages: list[Section] = [design, Summary("Weights by period", parts)]
     if any(periods.columns["at_risk"][period] >= SMALLEST_GROUP for period in periods.balance.by_period):
         pages.append(Summary("Balance by period", [plots.balance()]))
-    for section in sections:
-        if isinstance(section, Survival):
-            summary = section.summary()
-            section = Summary(summary.title, [section.plot(), *summary.parts])
-        pages.append(section)
+    pages += [section.section() if isinstance(section, Survival) else section for section in sections]
     return render_page(f"Weights for {analysis.sample.treatment.name} over time", pages)

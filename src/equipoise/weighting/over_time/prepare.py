@@ -32,7 +32,8 @@ WITHOUT_SCORES = ("entropy", "sbw", "energy", "kernel", "stratification", "weigh
 MAX_SEPARATE_PERIODS = 1_000
 
 
-def prepare_over_time(table: Table, options: OverTimeOptions) -> OverTimeRecipe:
+def prepare_over_time(table: Table, options: OverTimeOptions, eligible: Mask | None = None) -> OverTimeRecipe:
+    """Units with a row that is not `eligible` are left out."""
     method, formula = resolve_method(options.method), options.model()
     if method.name in WITHOUT_SCORES:
         raise OptionError(
@@ -46,7 +47,7 @@ def prepare_over_time(table: Table, options: OverTimeOptions) -> OverTimeRecipe:
         raise OptionError(f"The numerator's terms include the treatment {name!r}.", f"Use its past: lag({name}).")
     censoring = None if options.censoring is None else parse_formula(options.censoring)
     formulas = [formula, given] if censoring is None else [formula, given, censoring]
-    panel, scope, case_weights = _read_panel(table, options, formulas, method)
+    panel, scope, case_weights = _read_panel(table, options, formulas, method, eligible)
 
     treatment = code_treatment(
         name,
@@ -90,12 +91,12 @@ def prepare_over_time(table: Table, options: OverTimeOptions) -> OverTimeRecipe:
 
 
 def _read_panel(
-    table: Table, options: OverTimeOptions, formulas: list[Formula], method: Method
+    table: Table, options: OverTimeOptions, formulas: list[Formula], method: Method, eligible: Mask | None
 ) -> tuple[Panel, Scope, Array]:
     """A unit is kept or dropped whole, since a product with a factor missing would be wrong in every later row."""
     id, time = str(options.id), str(options.time)
     given = () if options.absorbing else method.columns()  # Rows already treated need no score.
-    scope, case_weights = read_columns(table, options, formulas, (time, *given), None)
+    scope, case_weights = read_columns(table, options, formulas, (time, *given), eligible)
     panel = make_panel(id, time, as_factor(scope.variables[id]), scope.variables[time])
     if not options.pooled and panel.n_periods > MAX_SEPARATE_PERIODS:
         raise OptionError(

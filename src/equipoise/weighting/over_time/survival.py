@@ -16,7 +16,7 @@ from equipoise.effects.episodes import Episodes, WeightedEpisodes
 from equipoise.effects.failures import unseen_rows
 from equipoise.effects.hazards import ProportionalHazards
 from equipoise.effects.modelled_curves import CoxHazards, LogisticHazards, ModelledCurves, PeriodHazards
-from equipoise.errors import DataError, FitError, OptionError, check_choice, count
+from equipoise.errors import DataError, EquipoiseError, FitError, OptionError, check_choice, count
 from equipoise.inference.intervals import Estimates, check_level
 from equipoise.inference.joint import wald_test
 from equipoise.lazy import cached_property
@@ -38,6 +38,7 @@ from equipoise.weighting.presenting import JointTest
 from equipoise.weighting.regress import make_coefficients
 from equipoise.weighting.survival.contrasts import SurvivalEffect
 from equipoise.weighting.survival.result import Survival
+from equipoise.weighting.uncertainty import check_se
 
 MODELS = {"logistic": "pooled logistic", "cox": "Cox"}
 
@@ -91,12 +92,22 @@ class ModelledSurvival(SurvivalOverTime):
 
     def summary(self) -> Summary:
         ratios = self.coefficients().summary()
-        try:
-            curves = super().summary()
-        except (OptionError, FitError) as error:
-            reason = Paragraph(f"There are no curves. {error}")
+        if self._obstacle is not None:
+            reason = Paragraph(f"There are no curves. {self._obstacle}")
             return replace(ratios, parts=[*ratios.parts, reason, verdict_part(self.verdict)])
+        curves = super().summary()
         return replace(curves, parts=[ratios.parts[0], *curves.parts])
+
+    def section(self) -> Summary:
+        return super().section() if self._obstacle is None else self.summary()
+
+    @property
+    def _obstacle(self) -> EquipoiseError | None:
+        try:
+            _ = self.fitted
+        except EquipoiseError as error:
+            return error
+        return None
 
     def coefficients(self, *, se: Any = None) -> SurvivalEffect:
         """Every term's hazard ratio or, in a pooled logistic model, its odds ratio for one period.
@@ -155,6 +166,7 @@ def survival_over_time(
     level: float = 0.95,
 ) -> Survival:
     check_level(level)
+    check_se(se)
     analysis = checks.analysis
     table, rows = analysis.sample.table, analysis.observed
     modelled = not (isinstance(formula, str) and (formula in table.names or "~" not in formula))

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from equipoise.data.formula import parse_terms
 from equipoise.data.tables import Frame, Table, open_table
 from equipoise.diagnostics.verdict import Verdict
 from equipoise.lazy import cached_property
-from equipoise.numerics.arrays import Array, read_only
+from equipoise.numerics.arrays import Array, Mask, read_only
 from equipoise.report.output import write_files
 from equipoise.report.page import Section
 from equipoise.report.summary import Facts, Printable, Summary
@@ -76,11 +77,11 @@ def weight_over_time(
         EquipoiseError: For any problem with the data or the options. Its message names the cause and a remedy.
     """
     options = OverTimeOptions(**{name: value for name, value in locals().items() if name != "data"})
-    return fit_over_time(open_table(data), options)
+    return fit_over_time(open_table(data, options.names()), options)
 
 
-def fit_over_time(table: Table, options: OverTimeOptions) -> "WeightingOverTime":
-    recipe = prepare_over_time(table, options)
+def fit_over_time(table: Table, options: OverTimeOptions, eligible: Mask | None = None) -> "WeightingOverTime":
+    recipe = prepare_over_time(table, options, eligible)
     return WeightingOverTime(OverTimeAnalysis(options, recipe, recipe.fit(recipe.sample.case_weights)))
 
 
@@ -151,7 +152,9 @@ class WeightingOverTime(Printable):
         Args:
             covariates: More to check than the model has: column names, or terms such as `"lag(cd4) + I(age**2)"`.
         """
-        return self._periods.balance if covariates is None else check_balance_over_time(self.analysis, covariates)
+        if covariates is None:
+            return self._periods.balance
+        return check_balance_over_time(self.analysis, parse_terms(covariates))
 
     def truncate(
         self, cap: float | None = None, *, quantiles: tuple[float, float] | None = None

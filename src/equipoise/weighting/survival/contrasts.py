@@ -13,6 +13,7 @@ from equipoise.inference.intervals import Estimates, Intervals, wald_intervals
 from equipoise.lazy import cached_property
 from equipoise.numerics.weights import AnalysisWeights
 from equipoise.report.summary import Facts, Grid, Summary
+from equipoise.weighting.e_value import EValue
 from equipoise.weighting.presenting import ContrastTable, interval_cells
 
 
@@ -80,6 +81,14 @@ class SurvivalEffect(ContrastTable):
             raise OptionError("A hazard ratio compares no means.", "See risk() or restricted_mean().")
         _, labels, intervals = self.by_group
         return {**labels, **{name: values for name, values in intervals.columns().items() if name != "p_value"}}
+
+    def e_value(self) -> EValue:
+        """How strong an unmeasured confounder would have to be, as a risk ratio, to explain the effect away."""
+        if self.heading not in ("Risk ratio", "Hazard ratio"):
+            raise OptionError(
+                "An E-value needs a ratio of risks or of hazards.", 'Use risk(at, scale="ratio") or a Cox model.'
+            )
+        return EValue.of_ratios(self.columns, self.level, self.library, hazards=self.heading == "Hazard ratio")
 
     def summary(self) -> Summary:
         grids = [_grid(self.labels, interval_cells(self.columns, self.heading, self.level, logged=self.ratio))]

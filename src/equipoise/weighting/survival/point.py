@@ -31,6 +31,7 @@ from equipoise.weighting.outcomes import (
     target_fact,
 )
 from equipoise.weighting.survival.result import Survival
+from equipoise.weighting.uncertainty import check_se
 
 MAX_CAUSES = 50
 
@@ -79,6 +80,7 @@ def survival(
     level: float = 0.95,
 ) -> Survival:
     check_level(level)
+    check_se(se)
     sample, arms = analysis.sample, analysis.sample.arms
     if len({time, event, entry}) < 3:
         raise OptionError("time=, event= and entry= must name different columns.", "Check their names.")

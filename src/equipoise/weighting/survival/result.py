@@ -192,6 +192,11 @@ class Survival(Printable):
         parts = [Grid(shown, 2), Facts(self._facts(estimates)), verdict_part(self.verdict)]
         return Summary(f"Risk of {self.event} over time", parts)
 
+    def section(self) -> Summary:
+        """The summary with the figure, for a report."""
+        summary = self.summary()
+        return Summary(summary.title, [self.plot(), *summary.parts])
+
     @property
     def _whole_times(self) -> bool:
         """Whether the clock counts periods."""
