@@ -74,7 +74,7 @@ def test_a_whole_study_gives_what_python_does_and_repeats(run, cohort, tmp_path)
     model = weighting.regress("visits ~ treat * female", family="poisson")
     assert [row["se"] for row in results["coefficients"]] == pytest.approx(model.table["se"].to_list())
     methods = [row["method"] for row in results["comparisons"][0]["methods"]]
-    assert methods == ["primary", "primary, cap 4", "logit", "logit, cap 4", "small", "small, cap 4"]
+    assert methods == ["primary", "primary [cap 4]", "logit", "logit [cap 4]", "small", "small [cap 4]"]
 
     digest = hashlib.sha256((tmp_path / "cohort.csv").read_bytes()).hexdigest()
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
@@ -89,7 +89,7 @@ def test_a_failed_check_withholds_every_effect(run, tmp_path):
     status, results = run(text, "--out", str(tmp_path / "out"))
     assert (status, results["withheld"], results["effects"]) == (3, True, [])
     assert "estimate" not in results["comparisons"][0]["methods"][0]
-    assert "1.09" not in (tmp_path / "out" / "report.html").read_text(encoding="utf-8").partition("<script")[0]
+    assert "Effect of" not in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
 
 
 def test_over_time(run, tmp_path):

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from equipoise.numerics.blocks import InMemory, cross, gram
+from equipoise.numerics.blocks import InMemory
 from equipoise.numerics.index_model import MeanLoss, fit_index_model
 from equipoise.numerics.linear import independent_columns
 from equipoise.numerics.links import Logit
 from equipoise.numerics.moments import weighted_quantiles
+from equipoise.numerics.products import cross, gram
 
 
 def test_a_batch_of_data_tracks_each_members_convergence():

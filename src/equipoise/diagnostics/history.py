@@ -7,9 +7,10 @@ import numpy as np
 
 from equipoise.data.treatment import Arms
 from equipoise.numerics.arrays import Array, Codes, ratio
-from equipoise.numerics.blocks import InMemory, Matrix, gram
+from equipoise.numerics.blocks import InMemory, Matrix
 from equipoise.numerics.linear import REDUNDANT, independent_columns, invert
 from equipoise.numerics.moments import Moments, column_moments, effective_sample_size
+from equipoise.numerics.products import gram
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ import numpy as np
 from equipoise.data.design import Design
 from equipoise.diagnostics.balance import ArmBalance
 from equipoise.numerics.arrays import Array, Codes, indicators, ratio
-from equipoise.numerics.blocks import cross, gram
 from equipoise.numerics.moments import weighted_quantiles
+from equipoise.numerics.products import cross, gram
 
 OVERLAP_BINS = 10
 

@@ -11,7 +11,7 @@ from equipoise.data.treatment import Arms, Dose
 from equipoise.diagnostics.balance import ArmBalance, bessel, kish
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes, ratio
-from equipoise.numerics.blocks import cross
+from equipoise.numerics.products import cross
 
 DOSE_STATISTICS = ("correlation", "variance_ratio", "ks")
 

@@ -118,7 +118,8 @@ def weight_findings(summary: WeightSummary, group: str, *, dose: bool = False) -
         yield Finding("fail", "ess", f"No row with {group} has any weight.", "The arms have nobody in common.")
         return
     if summary.ess < max(MIN_ESS, MIN_ESS_SHARE * summary.n):
-        problem = f"The {summary.n:,} rows{'' if dose else f' with {group}'} have an effective sample size of {summary.ess:,.1f}."
+        rows = f"{summary.n:,} rows" if dose else f"{summary.n:,} rows with {group}"
+        problem = f"The {rows} have an effective sample size of {summary.ess:,.1f}."
         few_rows = summary.ess >= MIN_ESS_SHARE * summary.n and summary.n < 2 * MIN_ESS
         thin = _THIN_DOSES if dose else _THIN_OVERLAP
         yield Finding("caution", "ess", problem, "Intervals from so few may be too narrow." if few_rows else thin)

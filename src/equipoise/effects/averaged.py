@@ -19,9 +19,10 @@ from equipoise.lazy import cached_property
 from equipoise.methods.estimands import MODEL_FREE, Estimand
 from equipoise.methods.scores import IndexScores
 from equipoise.numerics.arrays import Array, Mask, groups_first, multiply, ratio
-from equipoise.numerics.blocks import Matrix, cross, gram, linear_index, sum_rows
+from equipoise.numerics.blocks import Matrix, sum_rows
 from equipoise.numerics.index_model import weigh
 from equipoise.numerics.linear import independent_columns, invert
+from equipoise.numerics.products import cross, gram, linear_index
 from equipoise.numerics.threads import serial_blas
 
 # What a row's weight multiplies in its influence: its outcome less the arm's mean, the outcome itself, or its residual.

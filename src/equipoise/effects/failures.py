@@ -5,9 +5,10 @@ import numpy as np
 from equipoise.data.design import Design
 from equipoise.errors import FitError, listing
 from equipoise.numerics.arrays import Array, Mask
-from equipoise.numerics.blocks import Matrix, gram, linear_index
+from equipoise.numerics.blocks import Matrix
 from equipoise.numerics.index_model import IndexModel
 from equipoise.numerics.linear import independent_columns, invert, null_space
+from equipoise.numerics.products import gram, linear_index
 
 
 def divergence(model: IndexModel, design: Design, indices: list[int] | slice = slice(None)) -> tuple[Mask, str]:

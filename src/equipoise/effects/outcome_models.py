@@ -14,8 +14,9 @@ from equipoise.errors import FitError, count
 from equipoise.lazy import cached_property
 from equipoise.numerics.arm_model import ArmLoss, fit_arm_model
 from equipoise.numerics.arrays import Array, Mask, constant
-from equipoise.numerics.blocks import cross, linear_index, map_rows
+from equipoise.numerics.blocks import map_rows
 from equipoise.numerics.index_model import IndexModel
+from equipoise.numerics.products import cross, linear_index
 
 # An estimate's slope in these models' coefficients shrinks as 1/√n, so from this many rows the last passes buy nothing.
 _LARGE = 100_000

@@ -15,9 +15,10 @@ from equipoise.errors import FitError, count
 from equipoise.inference.estimator import Estimate
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, constant, groups_first, multiply
-from equipoise.numerics.blocks import InMemory, Matrix, gram
+from equipoise.numerics.blocks import InMemory, Matrix
 from equipoise.numerics.index_model import IndexModel
 from equipoise.numerics.linear import independent_columns
+from equipoise.numerics.products import gram
 from equipoise.numerics.weights import AnalysisWeights, Sensitivity
 
 _MAX_KEPT = 2**24  # Matrices at changed values are kept for refits if together they have no more entries than this.

@@ -9,10 +9,11 @@ import numpy as np
 from equipoise.data.design import Design
 from equipoise.effects.families import Family, LogBinomial
 from equipoise.numerics.arrays import Array, Mask
-from equipoise.numerics.blocks import Matrix, cross, linear_index
+from equipoise.numerics.blocks import Matrix
 from equipoise.numerics.index_model import IndexModel, MeanLoss, fit_index_model
 from equipoise.numerics.links import Link, Multinomial
 from equipoise.numerics.ordinal import Ordinal, SharedSlopes
+from equipoise.numerics.products import cross, linear_index
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,10 +13,11 @@ from equipoise.methods.conditions import VERIFIED, BalancedFit, Balancing, Condi
 from equipoise.methods.density import average, dose_variance
 from equipoise.methods.scores import NamedModel
 from equipoise.numerics.arrays import Array, Mask
-from equipoise.numerics.blocks import InMemory, cross
+from equipoise.numerics.blocks import InMemory
 from equipoise.numerics.hull import nearest_mean
 from equipoise.numerics.index_model import IndexModel, MeanLoss, fit_index_model
 from equipoise.numerics.moments import column_moments
+from equipoise.numerics.products import cross
 from equipoise.numerics.stages import unit
 from equipoise.numerics.tilting import Exponential
 

@@ -13,6 +13,7 @@ from equipoise.methods.given import Scores, Weights
 from equipoise.methods.glm import GLM
 from equipoise.methods.ipt import IPT
 from equipoise.methods.kernel import Kernel
+from equipoise.methods.learning.auto import Auto
 from equipoise.methods.learning.boosting import Boosting
 from equipoise.methods.learning.ensemble import Ensemble
 from equipoise.methods.learning.estimator import Estimator, is_estimator
@@ -38,6 +39,7 @@ METHODS: dict[str, type[Method]] = {
         Energy,
         Kernel,
         Stratify,
+        Auto,
         Scores,
         Weights,
     )

@@ -207,7 +207,7 @@ def _bases(treatment: Treatment, estimand: Estimand, case_weights: Array) -> lis
 
 
 def _landmarks(points: Array, codes: Codes, rank: int, seed: int) -> Codes:
-    """Random rows, as evenly from each arm as their sizes allow. Outlying ones, such as a rare level's, are likelier."""
+    """Random rows, as evenly from each arm as their sizes allow. Outliers, such as a rare level's, are likelier."""
     chances = 1 + np.square(points).sum(axis=0)
     order = (np.random.default_rng(seed).exponential(size=len(codes)) / chances).argsort()
     turn = np.zeros(len(codes))

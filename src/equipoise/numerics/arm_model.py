@@ -6,10 +6,11 @@ import numpy as np
 
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask
-from equipoise.numerics.blocks import Matrix, gram, linear_index
+from equipoise.numerics.blocks import Matrix
 from equipoise.numerics.index_model import IndexModel, MeanLoss, RowLoss, fit_index_model
 from equipoise.numerics.linear import independent_columns
 from equipoise.numerics.newton import Solution
+from equipoise.numerics.products import gram, linear_index
 
 
 @dataclass(frozen=True)

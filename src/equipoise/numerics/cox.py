@@ -10,9 +10,10 @@ import numpy as np
 
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, ratio
-from equipoise.numerics.blocks import gram, sum_rows
+from equipoise.numerics.blocks import sum_rows
 from equipoise.numerics.linear import REDUNDANT, independent_columns, invert
 from equipoise.numerics.newton import Solution, minimise
+from equipoise.numerics.products import gram
 from equipoise.numerics.risk_sets import RiskSets, running_sums
 
 

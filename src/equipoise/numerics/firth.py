@@ -11,10 +11,10 @@ from typing import cast
 import numpy as np
 
 from equipoise.numerics.arrays import Array, Mask, ratio
-from equipoise.numerics.blocks import cross, linear_index
 from equipoise.numerics.index_model import IndexModel, MeanLoss, as_matrices, fit_index_model, gram_by_index, weigh
 from equipoise.numerics.linear import independent_columns, invert, restrict
 from equipoise.numerics.links import Link
+from equipoise.numerics.products import cross, linear_index
 
 _NUDGE = 1e-3  # The step of a central difference, in standard errors. It leaves a relative error of about 1e-8.
 _SOLVED = 1e-14  # Conjugate gradients stop at this share of the squared residual that they began with.

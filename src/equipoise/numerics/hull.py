@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from equipoise.numerics.arrays import Array, Codes, Mask
-from equipoise.numerics.blocks import Matrix, linear_index
+from equipoise.numerics.blocks import Matrix
+from equipoise.numerics.products import linear_index
 
 _MAX_COLUMNS = 150  # Past this the linear program is slower than an explanation should be.
 _MAX_ROUNDS = 100

@@ -7,10 +7,11 @@ import numpy as np
 
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, multiply
-from equipoise.numerics.blocks import InMemory, Matrix, cross, gram, linear_index
+from equipoise.numerics.blocks import InMemory, Matrix
 from equipoise.numerics.lasso import Lasso
 from equipoise.numerics.linear import independent_columns, invert, restrict
 from equipoise.numerics.newton import Metric, Smooth, Solution, descend
+from equipoise.numerics.products import cross, gram, linear_index
 from equipoise.numerics.stages import add
 from equipoise.numerics.threads import serial_blas
 

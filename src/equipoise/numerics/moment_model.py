@@ -11,11 +11,11 @@ from typing import cast
 import numpy as np
 
 from equipoise.numerics.arrays import Array, Mask
-from equipoise.numerics.blocks import cross, gram, linear_index
 from equipoise.numerics.index_model import IndexModel, MeanLoss, gram_by_index, weigh
 from equipoise.numerics.linear import equilibrate, independent_columns, invert, restrict
 from equipoise.numerics.links import Multinomial
 from equipoise.numerics.newton import minimise
+from equipoise.numerics.products import cross, gram, linear_index
 
 
 @dataclass(frozen=True)

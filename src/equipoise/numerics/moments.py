@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from equipoise.numerics.arrays import Array, Codes, indicators, ratio
-from equipoise.numerics.blocks import Matrix, cross, cross_squares, sum_rows
+from equipoise.numerics.blocks import Matrix, sum_rows
+from equipoise.numerics.products import cross, cross_squares
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,9 @@ import numpy as np
 
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes, Mask
-from equipoise.numerics.blocks import cross, gram, linear_index
 from equipoise.numerics.index_model import MeanLoss, as_matrices, weigh
 from equipoise.numerics.links import Link, softplus
+from equipoise.numerics.products import cross, gram, linear_index
 
 
 @dataclass(frozen=True)

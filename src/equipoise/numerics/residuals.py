@@ -13,8 +13,9 @@ import numpy as np
 
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, multiply, ratio
-from equipoise.numerics.blocks import Matrix, cross, gram, linear_index
+from equipoise.numerics.blocks import Matrix
 from equipoise.numerics.linear import independent_columns, invert
+from equipoise.numerics.products import cross, gram, linear_index
 from equipoise.numerics.stages import add
 
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, multiply, ratio
-from equipoise.numerics.blocks import Matrix, linear_index
+from equipoise.numerics.blocks import Matrix
 from equipoise.numerics.index_model import IndexModel, MeanLoss, fit_index_model
 from equipoise.numerics.links import MAX_EXPONENT
+from equipoise.numerics.products import linear_index
 from equipoise.numerics.stages import add
 
 

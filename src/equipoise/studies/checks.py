@@ -47,7 +47,7 @@ def _worst_imbalance(weighting: Any) -> float:
 
 
 def checks_summary(results: tuple[CheckResult, ...]) -> Summary:
-    grid = {
+    grid: dict[str, list[Any]] = {
         "Check": [result.check for result in results],
         "Result": ["passed" if result.passed else "FAILED" for result in results],
         "Limit": [f"{result.limit:g}" for result in results],

@@ -30,7 +30,7 @@ AnyWeighting: TypeAlias = Weighting | WeightingOverTime
 
 DEFAULT_METHODS = ("glm", "entropy", "splines", "boosting")
 _DEFAULT_OVER_TIME = ("glm", "splines", "boosting")
-_EFFECT_OPTIONS = ("scale", "estimator", "adjust", "pairs", "se", "level")
+EFFECT_OPTIONS = ("scale", "estimator", "adjust", "pairs", "se", "level")
 _STRUCTURAL_OPTIONS = (*MODEL_OPTIONS, *REGIME_OPTIONS)
 _OWN_OPTIONS = ("method", "formula", "estimand", "trim")
 
@@ -70,7 +70,7 @@ def compare(
     Raises:
         EquipoiseError: For any problem with the data or the options. A method that has no solution is flagged instead.
     """
-    effect = {name: options.pop(name) for name in (*_EFFECT_OPTIONS, *_STRUCTURAL_OPTIONS) if name in options}
+    effect = {name: options.pop(name) for name in (*EFFECT_OPTIONS, *_STRUCTURAL_OPTIONS) if name in options}
     if isinstance(data, Mapping):
         if formula is not None or methods is not None or options:
             raise OptionError("These weightings are already fitted.", "Leave out the formula and weight's options.")
@@ -79,7 +79,7 @@ def compare(
     kind = OverTimeOptions if over_time else WeightOptions
     known = [item.name for item in fields(kind) if item.name != "method"]
     for name in options.keys() - known:
-        raise OptionError(f"compare() has no option {name!r}.", suggestion(name, [*known, *_EFFECT_OPTIONS, "methods"]))
+        raise OptionError(f"compare() has no option {name!r}.", suggestion(name, [*known, *EFFECT_OPTIONS, "methods"]))
     shared, alternatives = kind(formula, **options), {}
     default = _DEFAULT_OVER_TIME if over_time else DEFAULT_METHODS
     for label, entry in labelled(default if methods is None else methods, "A comparison").items():
@@ -227,7 +227,7 @@ def _check_effect(outcome: str | None, effect: Mapping[str, Any], *, over_time: 
     for name in effect:
         if outcome is None:
             raise OptionError(f"{name}= is for an effect, and there is no outcome.", "Pass outcome=, or leave it out.")
-        if name not in (allowed := _STRUCTURAL_OPTIONS if over_time else _EFFECT_OPTIONS):
+        if name not in (allowed := _STRUCTURAL_OPTIONS if over_time else EFFECT_OPTIONS):
             raise OptionError(f"{name}= does not apply to this comparison.", suggestion(name, allowed))
     if not over_time:
         EffectOptions(**effect)

@@ -28,8 +28,9 @@ from equipoise.methods.ipt import IPT
 from equipoise.methods.sbw import SBW
 from equipoise.methods.scores import KnownScores
 from equipoise.numerics.arrays import Array, Mask, constant
-from equipoise.numerics.blocks import InMemory, cross
+from equipoise.numerics.blocks import InMemory
 from equipoise.numerics.moments import effective_sample_size
+from equipoise.numerics.products import cross
 from equipoise.studies.populations import OUTCOME, TREATED, TRUE_SCORE, Population, read_truth
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.estimating import DOUBLY_ROBUST, EffectOptions, estimate_effect, make_estimator

@@ -22,7 +22,7 @@ MODEL_OPTIONS = ("rows", "family", "link", "se", "level")
 
 
 def profile_over_time(weighting: WeightingOverTime, checked: Formula, outcome: str | None, **options: Any) -> Profile:
-    """Balance and the effective sample size are those of the worst period. `outcome` is a structural model's formula."""
+    """Balance and effective sample size are those of the worst period. `outcome` is a structural model's formula."""
     analysis = weighting.analysis
     sample, design = analysis.sample, analysis.sample.design
     if checked.terms != design.formula.terms:

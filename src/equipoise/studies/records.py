@@ -25,7 +25,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if is_dataclass(value):
-        named = {"name": value.name} if isinstance(value, Method) else {}
+        named: dict[str, Any] = {"name": value.name} if isinstance(value, Method) else {}
         value = named | {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}

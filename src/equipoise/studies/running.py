@@ -71,8 +71,9 @@ def _comparisons(study: Study, primary: Any, passed: bool) -> tuple[MethodCompar
     sample = primary.analysis.sample
     fitted = {wanted.primary: primary}
     for label, weighting in fit_alternatives(sample.table, alternatives, sample.used).items():
-        truncated = study.truncation is not None and not isinstance(weighting, FitError)
-        fitted[label] = weighting.truncate(**vars(study.truncation)) if truncated else weighting
+        if study.truncation is not None and not isinstance(weighting, FitError):
+            weighting = weighting.truncate(**vars(study.truncation))
+        fitted[label] = weighting
     effects = [
         {**question.arguments, "outcome": outcome}
         for question in study.questions

@@ -94,7 +94,7 @@ def make_study(settings: Mapping[str, Any], source: Path | None = None) -> Study
 
 
 def _paths(data: object) -> Sequence[str]:
-    paths = data if isinstance(data, list) else [data]
+    paths: list[Any] = data if isinstance(data, list) else [data]
     if not paths or not all(isinstance(path, str) for path in paths):
         raise OptionError(f"data cannot be {data!r}.", "Give a file's path, or a list of imputed files.")
     return paths

@@ -10,8 +10,8 @@ import numpy as np
 from equipoise.data.design import Design
 from equipoise.data.treatment import Arms, Treatment
 from equipoise.numerics.arrays import Array, ratio
-from equipoise.numerics.blocks import gram
 from equipoise.numerics.moments import column_moments
+from equipoise.numerics.products import gram
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ import numpy as np
 
 from equipoise.methods.learning.spline_basis import Group, stack
 from equipoise.numerics.arrays import Array
-from equipoise.numerics.blocks import gram
 from equipoise.numerics.links import softplus
+from equipoise.numerics.products import gram
 
 ROUNDS = 6
 FIRST_VARIANCE = {"line": 0.2, "curve": 0.005, "product": 0.0005, "surface": 0.0005}
