@@ -90,7 +90,10 @@ def test_the_reference_arm_changes_no_interval():
 
 
 def test_an_outcome_model_that_cannot_be_fitted_is_named():
+    """Three treated rows cannot fit three coefficients. The ATE needs that model, and the ATT does not."""
     data, _ = weigh(1.0)
     few = pl.concat([data.filter(treated=0), data.filter(treated=1).head(3)])
-    with pytest.raises(eq.FitError, match="bias_aware"):
-        eq.weight(few, "treated ~ x1 + x2", estimand="ATT").effect("outcome", se="bias_aware")
+    with pytest.raises(eq.FitError, match=r"bias_aware.*only 3 rows"):
+        eq.weight(few, "treated ~ x1 + x2").effect("outcome", se="bias_aware")
+    effect = eq.weight(few, "treated ~ x1 + x2", estimand="ATT").effect("outcome", se="bias_aware")
+    assert np.isfinite(effect.ci).all()
