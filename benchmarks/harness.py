@@ -24,15 +24,26 @@ def make_data(n_rows: int, n_covariates: int = 30, seed: int = 0) -> tuple[pd.Da
 
 
 def race(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Each contender's median seconds. After one untimed round they take turns in random order, to share the noise."""
+    """Each contender's median seconds over about `rounds` runs, after an untimed one.
+
+    They take up to five turns each, in random order, to share the noise. A pause before each turn lets the threads of
+    the contender before stop spinning.
+    """
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    rng = np.random.default_rng(0)
-    for _ in range(rounds + 1):
+    rng, turns = np.random.default_rng(0), min(rounds, 5)
+    for run in contenders.values():
+        run()
+    for _ in range(turns):
         for name in rng.permutation(list(contenders)):
-            start = time.perf_counter()
-            contenders[name]()
-            seconds[name].append(time.perf_counter() - start)
-    return {name: float(np.median(times[1:])) for name, times in seconds.items()}
+            time.sleep(0.12)
+            seconds[name] += [once(contenders[name]) for _ in range(round(rounds / turns))]
+    return {name: float(np.median(times)) for name, times in seconds.items()}
+
+
+def once(run: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
 
 
 def yardsticks(data: pd.DataFrame, covariates: list[str], treatment: str = "a") -> dict[str, Callable[[], object]]:

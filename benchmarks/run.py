@@ -15,7 +15,6 @@ import os
 import pkgutil
 import subprocess
 import sys
-import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,7 +24,7 @@ from pathlib import Path
 
 import features
 from features import Feature
-from harness import peak_bytes, race
+from harness import once, peak_bytes, race
 from inputs import KINDS, Case, file_case, make_case
 
 import equipoise as eq
@@ -55,7 +54,7 @@ def measure(feature: Feature, case: Case, n_rows: int, *, in_full: bool) -> dict
             failures[name] = type(error).__name__
     quick = {name: contenders[name] for name in seconds if seconds[name] < SECONDS}
     if quick:
-        seconds |= race(quick, max(2, min(30, int(SECONDS / sum(seconds[name] for name in quick)))))
+        seconds |= race(quick, max(3, min(30, int(SECONDS / sum(seconds[name] for name in quick)))))
     found = {"ours": {name: seconds.pop(name) for name in OURS}, "peers": seconds, "failures": failures}
     if in_full and feature.flags:
         command = [sys.executable, "-m", "equipoise", "run", str(case.path), *feature.flags(case)]
@@ -63,12 +62,6 @@ def measure(feature: Feature, case: Case, n_rows: int, *, in_full: bool) -> dict
     if in_full and n_rows >= SIZES[1]:
         found["bytes"] = peak_bytes(contenders["Polars"])
     return found
-
-
-def once(run: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
 
 
 def warm_up(feature: Feature) -> None:
@@ -128,7 +121,7 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
     parser.add_argument("--inputs", nargs="*", choices=KINDS, default=list(KINDS))
     parser.add_argument(
-        "--file", nargs="+", action="append", default=[], metavar="CSV COVARIATE", help="real covariates"
+        "--file", nargs="+", action="append", default=[], metavar="NAME", help="a CSV file, then columns of it"
     )
     parser.add_argument("--quick", action="store_true", help="leave out the command line and memory")
     parser.add_argument("--keep", type=Path, metavar="FILE", help="add each timing to this file, and carry on from it")
