@@ -16,7 +16,6 @@ import pkgutil
 import subprocess
 import sys
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import product
