@@ -61,16 +61,15 @@ class Coefficients:
 
     def __call__(self, weights: AnalysisWeights, start: Estimate | None = None) -> Estimate:
         model, sound = self.fit(weights, start)
-        terms, batch = self.terms, [1] * sound.ndim
-        values = np.tensordot(model.coefficients, terms.slopes, ([-2, -1], [1, 2])) + terms.constant
+        values = np.tensordot(model.coefficients, self.terms.slopes, ([-2, -1], [1, 2])) + self.terms.constant
         values = np.where(sound[..., None], values, np.nan)
-
-        def sensitivity() -> Sensitivity:
-            slopes = terms.slopes.reshape(len(terms.slopes), *batch, *terms.slopes.shape[1:])
-            return Sensitivity(weight=model.pull_back_coefficients(slopes))
-
         notes = self._notes(model) if start is None and sound.ndim == 0 else ()
-        return Estimate(np.moveaxis(values, -1, 0), weights, sensitivity, (model,), notes)
+        # Modelled survival curves keep this estimate, and a local function in it could not be pickled.
+        return Estimate(np.moveaxis(values, -1, 0), weights, partial(self._sensitivity, model), (model,), notes)
+
+    def _sensitivity(self, model: IndexModel) -> Sensitivity:
+        batch_axes = tuple(range(1, model.coefficients.ndim - 1))
+        return Sensitivity(weight=model.pull_back_coefficients(np.expand_dims(self.terms.slopes, batch_axes)))
 
     def _notes(self, model: IndexModel) -> tuple[str, ...]:
         n_rows, columns = lone_rows(self.design, model.objective.case_weights > 0)
