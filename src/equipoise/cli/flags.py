@@ -76,6 +76,11 @@ def given(arguments: argparse.Namespace, names: Iterable[str], **renamed: str) -
     return {key: found for key, name in flags.items() if (found := getattr(arguments, name, None)) is not None}
 
 
+def names_study_file(arguments: argparse.Namespace) -> bool:
+    data = getattr(arguments, "data", None)
+    return isinstance(data, list) and data[0].lower().endswith(".toml")
+
+
 def design_settings(arguments: argparse.Namespace, method: Any) -> dict[str, Any]:
     settings = {"data": arguments.data, "read": given(arguments, READ), "weights": given(arguments, WEIGHTS)}
     if method is not None:

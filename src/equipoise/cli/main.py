@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from equipoise.cli import compare, demo, init, run, simulate
 from equipoise.errors import EquipoiseError
@@ -38,11 +39,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status = int(parsed.execute(parsed))
         sys.stdout.flush()
     except EquipoiseError as error:
-        print(f"equipoise: {error.problem}\n{error.hint}".rstrip(), file=sys.stderr)
+        from equipoise.cli.wording import wording
+
+        print(wording(parsed)(f"equipoise: {error.problem}\n{error.hint}".rstrip()), file=sys.stderr)
+        return BAD_INPUT
+    except MemoryError:
+        print("equipoise: There is not enough memory.\nFrom Parquet, --stream needs far less.", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:  # The reader, such as `head`, has all that it wanted.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return 0
+    except OSError as error:  # Such as standard output sent to a full disk.
+        _discard_output()
+        print(f"equipoise: {error.strerror or error}.", file=sys.stderr)
+        return BAD_INPUT
     return status
+
+
+def _discard_output() -> None:
+    """Python would try again to flush it on the way out, and print a traceback."""
+    with suppress(io.UnsupportedOperation):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

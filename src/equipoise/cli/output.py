@@ -20,12 +20,15 @@ def add_output_flags(parser: argparse.ArgumentParser, files: str = "report.html,
 
 def deliver(results: "Results", arguments: argparse.Namespace, summaries: Iterable["Summary"] | None = None) -> int:
     """Write and print what was asked for, and return the exit status."""
+    from equipoise.cli.wording import reworded, wording
+
     if arguments.out is not None:
         results.write(arguments.out)
     if arguments.json:
         print(results.json, end="")
     else:
-        print("\n\n\n".join(summary.text() for summary in summaries or results.summaries()))
+        reword = wording(arguments)
+        print("\n\n\n".join(reworded(summary, reword).text() for summary in summaries or results.summaries()))
         if arguments.out is not None:
             print(f"\nThe results are in {arguments.out}; open {arguments.out / 'report.html'} in a browser.")
     return 0 if results.passed else CHECK_FAILED

@@ -71,12 +71,11 @@ def execute(arguments: argparse.Namespace) -> int:
 
     if arguments.participants and arguments.out is None:
         raise OptionError("--participants applies to the report.", "Say where to write it with --out.")
-    path = Path(arguments.data[0])
-    if path.suffix.lower() == ".toml":
+    if flags.names_study_file(arguments):
         overrides = given(arguments, vars(arguments).keys() - {"data", "out", "json", "participants", "execute"})
         if overrides or len(arguments.data) > 1:
             raise OptionError("A study file fixes the whole analysis.", "Only output flags may go with it.")
-        study = read_study(path)
+        study = read_study(Path(arguments.data[0]))
     else:
         study = make_study(_settings(arguments))
     if arguments.participants:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from equipoise.data.formula import parse_formula
+from equipoise.data.formula import parse_formula, parse_terms
 from equipoise.errors import OptionError
 from equipoise.studies.settings import check_arguments, check_keys, parameter_names
 from equipoise.weighting.over_time.weighting import WeightingOverTime
@@ -61,6 +61,21 @@ class Question:
             return [str(parse_formula(text).response) if "~" in text or self.kind != "survival" else text]
         names = [arguments[key] for key in ("outcome", "time", "event", "entry") if key in arguments]
         return [name for entry in names for name in ([entry] if isinstance(entry, str) else entry)]
+
+    @property
+    def columns(self) -> list[str]:
+        """Every column that it reads."""
+        names, arguments = self.outcomes, self.arguments
+        if "~" in arguments.get("formula", ""):
+            names += parse_formula(arguments["formula"]).variables
+        for key in ("adjust", "offset", "censoring"):
+            terms = arguments.get(key)
+            if isinstance(terms, str) and "~" in terms.strip()[1:]:
+                formula = parse_formula(terms)
+                names += [str(formula.response), *formula.variables]
+            elif isinstance(terms, str | list):
+                names += parse_terms(terms).variables
+        return names + ([arguments["by"]] if arguments.get("by") else [])
 
 
 def make_question(kind: str, settings: object, over_time: bool) -> Question:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from equipoise.lazy import cached_property
-from equipoise.report.output import csv_text, write_files
+from equipoise.report.output import csv_pieces, write_files
 from equipoise.report.page import Record
 from equipoise.report.summary import Summary
 from equipoise.studies.answers import Answer
@@ -51,7 +51,9 @@ class Results:
         return to_json(record | self._provenance)
 
     def write(self, folder: Path) -> None:
-        contents = {name: csv_text(columns) for name, columns in design_tables(self.weighting).items()}
+        contents: dict[str, Any] = {
+            name: csv_pieces(columns) for name, columns in design_tables(self.weighting).items()
+        }
         contents |= {"results.json": self.json, "report.html": self._page()}
         write_files({folder / name: text for name, text in contents.items()}, self.study.inputs)
 

@@ -33,7 +33,7 @@ def run_study(study: Study) -> Results:
     def fit(table: Table, options: WeightOptions) -> Any:
         if isinstance(options, OverTimeOptions):
             return fit_over_time(table, options)
-        return fit_weighting(table, options, _having(outcomes, table, options))
+        return fit_weighting(table, options, _complete_rows(study, table, options))
 
     whole = fit(tables[0], study.options) if len(tables) == 1 else weight_imputed(tables, study.options, fit)
     weighting = whole if study.trim is None else whole.trim(**vars(study.trim))
@@ -45,15 +45,19 @@ def run_study(study: Study) -> Results:
     return Results(study, weighting, checks, answers, _comparisons(study, weighting, passed))
 
 
-def _having(outcomes: list[str], table: Table, options: WeightOptions) -> Mask | None:
-    """Under `missing="drop"`, the rows that have every outcome, or that the censoring model accounts for."""
-    if options.missing != "drop" or not outcomes:
+def _complete_rows(study: Study, table: Table, options: WeightOptions) -> Mask | None:
+    """Under `missing="drop"`, the rows that have all that the questions read. One that was lost needs no outcome."""
+    if options.missing != "drop":
         return None
-    lacking = np.logical_or.reduce([is_missing(table.column(outcome)) for outcome in outcomes])
+    outcomes = {name for question in study.questions for name in question.outcomes}
+    stayed: Mask | bool = True
     if options.censoring is not None:
         lost = str(parse_formula(options.censoring).response)
-        lacking &= as_numbers(lost, table.column(lost), "the column") != 1
-    return np.asarray(~lacking) if lacking.any() else None
+        stayed = as_numbers(lost, table.column(lost), "the column") != 1
+    lacking = np.zeros(table.n_rows, bool)
+    for name in {name for question in study.questions for name in question.columns if name in table.names}:
+        lacking |= is_missing(table.column(name)) & (stayed if name in outcomes else True)
+    return ~lacking if lacking.any() else None
 
 
 def _comparisons(study: Study, primary: Any, passed: bool) -> tuple[MethodComparison, ...]:

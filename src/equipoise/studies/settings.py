@@ -1,7 +1,7 @@
 """Checking settings, from flags or a study file, against the Python function that they are the arguments of."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from equipoise.errors import OptionError, suggestion
@@ -36,11 +36,12 @@ def check_arguments(
 
 
 def _typed(place: str, value: object, annotation: Any) -> Any:
-    if annotation in (Any, inspect.Parameter.empty) or type(value) in (
-        annotation,
-        *getattr(annotation, "__args__", ()),
-    ):
-        return value  # The usual case, which spares the command line Pydantic's import.
+    allowed = (annotation, *getattr(annotation, "__args__", ()))
+    # The usual cases, which spare the command line Pydantic's import.
+    if annotation in (Any, inspect.Parameter.empty) or type(value) in allowed:
+        return value
+    if isinstance(value, list) and Sequence[str] in allowed and all(isinstance(item, str) for item in value):
+        return value
     from pydantic import TypeAdapter, ValidationError
 
     try:
