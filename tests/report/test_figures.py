@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import equipoise as eq
+from equipoise.report.charts import relabel
 
 from support import FORMULA
 
@@ -54,7 +55,14 @@ def test_love_plot_names_every_one_of_a_hundred_covariates():
     data = pl.DataFrame(dict(zip(names, rng.normal(size=(100, 600)), strict=True)) | {"a": rng.random(600) < 0.5})
     figure = eq.weight(data, treatment="a", covariates=names).plot.love()
     assert set(names) <= set(texts(figure))
-    assert float(ElementTree.fromstring(figure.svg()).get("height")) > 100 * 14
+    assert 50 * 14 < float(ElementTree.fromstring(figure.svg()).get("height")) < 960  # Two columns, on one page.
+
+
+def test_love_plot_of_too_many_keeps_the_worst_before_and_after(w):
+    columns, figure = w.balance().columns, w.plot.love(top=2)
+    worst = {columns["covariate"][np.abs(columns[name]).argmax()] for name in ("smd", "smd_before")}
+    assert {row["row"] for row in rows_with(figure, "row")} >= {relabel(name, {}) for name in worst}
+    assert f"the 2 least balanced of {len(columns['smd'])}" in figure.caption
 
 
 def test_score_histogram_is_mirrored_and_complete(w, cohort):

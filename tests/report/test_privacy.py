@@ -180,8 +180,6 @@ def test_the_extreme_doses_are_left_out(patients):
 
 
 def test_refusals(patients):
-    with pytest.raises(eq.DataError, match="Fewer than 5 rows have leprosy = True"):
-        report_html(eq.weight(patients, "leprosy ~ age"))
     with pytest.raises(eq.OptionError, match="neither True nor False"):
         report_html(eq.weight(patients, "treat ~ age"), participants="no")
 

@@ -1,13 +1,15 @@
 """The covariates as people know them, rather than as a model codes them."""
 
 import ast
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from equipoise.data.columns import Column, Factor, as_factor, truth
+from equipoise.data.columns import Column, Factor, as_factor
 from equipoise.data.expressions import MISSING_LEVEL, Scope
 from equipoise.data.formula import Expression, Formula
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes, Mask
 
 
@@ -22,25 +24,37 @@ class Covariate:
     @property
     def is_flag(self) -> bool:
         """Whether it is no and then yes, so that its second level tells all."""
-        return isinstance(self.values, Factor) and [truth(level) for level in self.values.levels] == [False, True]
+        return isinstance(self.values, Factor) and self.values.truths == [False, True]
 
 
-def read_covariates(formula: Formula, scope: Scope, rows: Codes | slice) -> list[Covariate]:
-    declared = {_declared_factor(part) for term in formula.terms for part in term}
-    covariates = []
-    for name in formula.variables:
-        column, missing = scope.variables[name], scope.incomplete.get(name)
-        if isinstance(column, Factor) or name in declared:
-            factor = as_factor(column)
+@dataclass(frozen=True, eq=False)
+class Covariates(Mapping[str, Covariate]):
+    """A formula's variables, by name. Each is read when it is looked up, so that only one need be in memory."""
+
+    formula: Formula
+    scope: Scope
+    rows: Codes | slice
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.formula.variables)
+
+    def __len__(self) -> int:
+        return len(self.formula.variables)
+
+    def __getitem__(self, name: str) -> Covariate:
+        column, missing, rows = self.scope.variables[name], self.scope.incomplete.get(name), self.rows
+        if isinstance(column, Factor) or name in self._declared:
+            factor = as_factor(column if isinstance(column, Factor) else np.asarray(column))
             label = f"({MISSING_LEVEL})" if MISSING_LEVEL in factor.levels else MISSING_LEVEL
             codes = np.where(factor.codes < 0, np.intp(len(factor.levels)), factor.codes)
-            covariates.append(Covariate(name, Factor(codes[rows], (*factor.levels, label)).restrict()))
-            continue
-        values = np.asarray(scope.evaluate(Expression.of_column(name)))[rows]
+            return Covariate(name, Factor(codes[rows], (*factor.levels, label)).restrict())
+        values = np.asarray(column if missing is None else self.scope.evaluate(Expression.of_column(name)))[rows]
         filled = None if missing is None or not missing[rows].any() else missing[rows]
-        coded = as_factor(values) if is_two_valued(values) else np.asarray(values, float)
-        covariates.append(Covariate(name, coded, filled))
-    return covariates
+        return Covariate(name, as_factor(values) if is_two_valued(values) else np.asarray(values, float), filled)
+
+    @cached_property
+    def _declared(self) -> set[str | None]:
+        return {_declared_factor(part) for term in self.formula.terms for part in term}
 
 
 def is_two_valued(values: Array) -> bool:

@@ -24,14 +24,17 @@ class Differences:
 
 
 def main_columns(design: Design) -> list[int]:
-    """Among the reported columns, those of each variable's first term, and its flag for missing values."""
+    """Among the reported columns, those of each variable's first term, and its flag for missing values.
+
+    Of a factor with two levels, the second says all.
+    """
+    columns = [design.columns[position] for position in design.reported]
     first: dict[str, str] = {}
-    columns = (design.columns[position] for position in design.reported)
-    return [
-        i
-        for i, column in enumerate(columns)
-        if len(column.variables) == 1 and first.setdefault(column.variables[0], column.term) == column.term
-    ]
+    by_variable: dict[str, list[int]] = {}
+    for i, column in enumerate(columns):
+        if len(column.variables) == 1 and first.setdefault(column.variables[0], column.term) == column.term:
+            by_variable.setdefault(column.variables[0], []).append(i)
+    return sorted(i for own in by_variable.values() for i in own[len(own) == 2 and columns[own[0]].is_level :])
 
 
 def higher_order(balance: ArmBalance) -> tuple[Differences, Differences]:

@@ -56,10 +56,10 @@ def determined_by_margins(first: Factor, second: Factor) -> Factor | None:
     """
     most = len(first.levels) + len(second.levels) - 1
     probe = tuple(Factor(_probe(factor.codes), factor.levels) for factor in (first, second))
-    if len(np.unique(_combined(probe))) > most:
+    if np.count_nonzero(cell_totals(*probe)) > most:
         return None
-    combinations, codes = np.unique(_combined((first, second)), return_inverse=True)
-    return numbered(codes, len(combinations)) if len(combinations) <= most else None
+    joint = crossed(first, second)
+    return joint if len(joint.levels) <= most else None
 
 
 def exceptions(values: Array, cells: Factor) -> Array:

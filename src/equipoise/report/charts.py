@@ -1,18 +1,23 @@
 """The Love plot, the forest plot and curves, each from plain tables."""
 
+import re
 from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from equipoise.data.tables import Columns
 from equipoise.diagnostics.verdict import MAX_SMD
+from equipoise.numerics.ranks import leading
 from equipoise.report.figure import Figure
-from equipoise.report.marks import along, by_series, chart_of, guide, in_rows, log_axis
+from equipoise.report.marks import along, by_series, chart_of, guide, in_rows, log_axis, side_by_side
 from equipoise.report.summary import fixed
 from equipoise.report.theme import COLOURS, GREY, ROW_HEIGHT, WIDTH
 
 UNWEIGHTED = "Unweighted"
+MAX_ROWS = 150
+_ONE_COLUMN = 60
 
 
 def love_plot(
@@ -23,6 +28,7 @@ def love_plot(
     threshold: float = MAX_SMD,
     labels: Mapping[str, str] | None = None,
     sort: bool = True,
+    top: int = MAX_ROWS,
 ) -> Figure:
     """Each covariate's imbalance, from tables with the columns `covariate` and `statistic`, by the name of a weighting.
 
@@ -33,24 +39,38 @@ def love_plot(
         for covariate, value in zip(table["covariate"], np.abs(table.get(f"{statistic}_before", ())), strict=False):
             series[UNWEIGHTED].setdefault(covariate, value)
         series[str(name)] = dict(zip(table["covariate"], np.abs(table[statistic]), strict=True))
-    order = list(dict.fromkeys(covariate for values in series.values() for covariate in values))
+    every = list(dict.fromkeys(covariate for values in series.values() for covariate in values))
+    sizes = [np.array([values.get(covariate, 0.0) for covariate in every]) for values in reversed(series.values())]
+    order = [every[i] for i in leading(top, *sizes)]
     if sort:
         order.sort(key=lambda covariate: -np.nan_to_num(series[UNWEIGHTED].get(covariate, 0.0)))
     shown = dict(zip(order, distinct([relabel(covariate, labels or {}) for covariate in order]), strict=True))
-    names = [name for name, own in series.items() for _ in own]
-    covariates = [shown[covariate] for own in series.values() for covariate in own]
-    values = [value for own in series.values() for value in own.values()]
+    series = {name: own for name, own in series.items() if own}
     # A covariate that gives the treatment away has an infinite difference, which is drawn at the edge.
-    edge = 1.05 * max([1.5 * threshold, *(value for value in values if np.isfinite(value))])
-    colours = (GREY, *COLOURS) if series[UNWEIGHTED] else COLOURS
-    points = chart_of(series=names, row=covariates, value=np.minimum(values, edge)).mark_point(opacity=0.85)
-    points = points.encode(
-        x=along("value", title, domain=[0, edge], nice=False),
-        y=in_rows("row", shown.values()),
-        **by_series(names, "shape", colours=colours),
-    )
-    chart = (guide("x", threshold) + points).properties(width=WIDTH, height=ROW_HEIGHT * max(len(order), 2))
-    return Figure.of(chart, f"{title} of each covariate. The dashed line is at {threshold:g}.")
+    edge = 1.05 * max(1.5 * threshold, *(own[np.isfinite(own)].max(initial=0) for own in sizes))
+    colours = (GREY, *COLOURS) if UNWEIGHTED in series else COLOURS
+    apart = len(series) > 2  # Methods that balance exactly would hide each other.
+    row_height = max(ROW_HEIGHT, 7 * len(series)) if apart else ROW_HEIGHT
+
+    def column(covariates: Sequence[str], width: float) -> Any:
+        cells = [(name, shown[c], min(own[c], edge)) for name, own in series.items() for c in covariates if c in own]
+        names, rows, values = zip(*cells, strict=True)
+        points = chart_of(series=names, row=rows, value=values).mark_point(opacity=0.9)
+        points = points.encode(
+            x=along("value", title, domain=[0, edge], nice=False),
+            y=in_rows("row", (shown[covariate] for covariate in covariates)),
+            **by_series(series, "shape", colours=colours),
+            **(side_by_side(series) if apart else {}),
+        )
+        return (guide("x", threshold) + points).properties(width=width, height=row_height * max(len(covariates), 2))
+
+    half = (len(order) + 1) // 2
+    if len(order) > _ONE_COLUMN:  # So that a hundred covariates fit on a page.
+        chart = column(order[:half], WIDTH / 2) | column(order[half:], WIDTH / 2)
+    else:
+        chart = column(order, WIDTH)
+    which = f"the {len(order)} least balanced of {len(every):,}" if len(order) < len(every) else "each of the"
+    return Figure.of(chart, f"{title}, for {which} covariates. The dashed line is at {threshold:g}.")
 
 
 def relabel(name: str, labels: Mapping[str, str]) -> str:
@@ -59,6 +79,9 @@ def relabel(name: str, labels: Mapping[str, str]) -> str:
         return str(labels[name])
     term, bracket, level = name.partition("[")
     term = term[2:-1] if term.startswith("C(") and term.endswith(")") else term
+    if power := re.fullmatch(r"I\((\w+) ?\*\* ?([23])\)", name):
+        word, exponent = labels.get(power[1], power[1]), "²³"[int(power[2]) - 2]
+        return f"{word}{exponent}" if word.isidentifier() else f"({word}){exponent}"
     if not bracket or "]:" in level or ":" in term:
         return name
     return f"{labels.get(term, term)}: {level.removesuffix(']')}"
@@ -66,7 +89,8 @@ def relabel(name: str, labels: Mapping[str, str]) -> str:
 
 def distinct(labels: Sequence[str]) -> list[str]:
     """Equal labels would share a row of a chart, so later ones get a space of no width."""
-    return [label + "\N{ZERO WIDTH SPACE}" * labels[:i].count(label) for i, label in enumerate(labels)]
+    repeats = {label: count() for label in labels}
+    return [label + "\N{ZERO WIDTH SPACE}" * next(repeats[label]) for label in labels]
 
 
 def forest_plot(
@@ -107,6 +131,7 @@ def curve_plot(
     upper: Any = None,
     series: Sequence[Any] | None = None,
     series_title: str | None = None,
+    lines: Sequence[Any] | None = None,
     reference: float | None = None,
     steps: bool = False,
     points: bool = False,
@@ -115,20 +140,21 @@ def curve_plot(
 ) -> Figure:
     """Curves from long columns, one for each value of `series`, with a band from `lower` to `upper`.
 
-    `reference` draws a level line, `steps` holds each value until the next, and `points` marks each one.
+    `reference` draws a level line, `steps` holds each value until the next, and `points` marks each one. A series
+    may have several curves, which `lines` tells apart.
     """
     names = [""] * len(x) if series is None else [str(name) for name in series]
     band = {} if lower is None else {"lower": lower, "upper": upper}
-    base = chart_of(x=x, y=y, series=names, **band)
+    base = chart_of(x=x, y=y, series=names, line=0 if lines is None else lines, **band)
     x_axis, x_scale = log_axis(x) if log_x else (_whole_ticks(x), {"nice": False, "padding": 10 if points else 0})
     heights = np.concatenate([np.asarray(v, float) for v in (y, *band.values(), [reference or np.nan])])
     y_axis, y_scale = log_axis(heights) if log_y else ({}, {})
-    base = base.encode(x=along("x", x_title, x_axis, **x_scale))
+    base = base.encode(x=along("x", x_title, x_axis, **x_scale), detail="line:N")
     height = along("y", y_title, y_axis, **y_scale)
     interpolate = "step-after" if steps else "linear"
-    lines = by_series(names, "strokeDash", title=series_title)
-    chart = base.mark_line(interpolate=interpolate).encode(y=height, **lines)
-    colour = {"color": lines["color"]}
+    strokes = by_series(names, "strokeDash", title=series_title)
+    chart = base.mark_line(interpolate=interpolate).encode(y=height, **strokes)
+    colour = {"color": strokes["color"]}
     if band:
         area = base.mark_area(opacity=0.18, interpolate=interpolate)
         chart = area.encode(y=height | {"field": "lower"}, y2="upper:Q", **colour) + chart

@@ -10,8 +10,8 @@ from equipoise.data.tables import Columns
 from equipoise.numerics.arrays import Array, Codes, ratio
 from equipoise.report.charts import distinct
 from equipoise.report.figure import Figure
-from equipoise.report.marks import along, by_series, chart_of, in_rows, log_axis
-from equipoise.report.theme import FAINT, GREY, HEIGHT, INK, ROW_HEIGHT, WIDTH
+from equipoise.report.marks import along, by_series, chart_of, in_rows, log_axis, side_by_side
+from equipoise.report.theme import COLOURS, FAINT, GREY, HEIGHT, INK, ROW_HEIGHT, WIDTH
 
 STAGES = ("Before weighting", "After weighting")
 _PERCENT = {"labelExpr": "format(abs(datum.value), '~%')"}
@@ -40,8 +40,10 @@ def _shares(bins: Codes, n_bins: int, groups: Codes, n_groups: int, weights: Arr
     return ratio(totals, totals.sum(axis=1, keepdims=True))
 
 
-def _n_bins(n_rows: int) -> int:
-    return int(np.clip(2.5 * n_rows ** (1 / 3), 10, 50))
+def _n_bins(groups: Codes) -> int:
+    """As many as the smallest group can fill."""
+    sizes = np.bincount(groups)
+    return int(np.clip(2.5 * sizes[sizes > 0].min() ** (1 / 3), 10, 50))
 
 
 def _outlines(edges: Array, shares: Array, names: Sequence[str]) -> Any:
@@ -65,13 +67,13 @@ def score_histogram(
 
     charts = []
     for title, (values, support) in scores.items():
-        edges = round_edges(values.min(), values.max(), _n_bins(len(values))).clip(0, 1)
+        edges = round_edges(values.min(), values.max(), _n_bins(groups) * (3 if len(names) == 2 else 2) // 2).clip(0, 1)
         bins, x = bin_of(values, edges), along("x", title, domain=edges[[0, -1]].tolist(), nice=False)
         before, after = (_shares(bins, len(edges) - 1, groups, len(names), own) for own in weights)
         y, shade = along("y", _SHARE, _PERCENT, zero=True), _outside(edges, support, x)
         if len(names) > 2:
             lines = _outlines(edges, before, names).encode(x=x, y=y, **by_series(names, "strokeDash"))
-            charts.append((shade + lines).properties(width=WIDTH, height=HEIGHT / 2))
+            charts.append((shade + lines).properties(width=0.65 * WIDTH, height=0.6 * HEIGHT))
             continue
         sign = np.array([[-1], [1]])
         bars = chart_of(
@@ -89,16 +91,17 @@ def score_histogram(
             + outline.encode(x=x, y=y, detail="series:N")
         )
     if len(names) > 2:
-        return Figure.of(alt.vconcat(*charts), "Scores before weighting. Grey is outside the common support.")
+        return Figure.of(alt.concat(*charts, columns=2), "Scores before weighting. Grey is outside the common support.")
     caption = f"Scores of {names[1]} (above) and {names[0]} (below), before weighting (bars) and after (outline)."
     return Figure.of(charts[0], f"{caption} Grey is outside the common support.")
 
 
 def weights_against_score(scores: Array, weights: Array, groups: Codes, names: Sequence[str], title: str) -> Figure:
     """One point a row, but for those that would hide behind another."""
-    x, y = (np.round(100 * (values - values.min()) / (np.ptp(values) or 1)) for values in (scores, weights))
-    order = np.argsort(-weights)  # So that the largest weight is always among those drawn.
-    rows = order[np.unique(((x * 101 + y) * len(names) + groups)[order], return_index=True)[1]]
+    x, y = ((100 * (values - values.min()) / (np.ptp(values) or 1)).astype(np.intp) for values in (scores, weights))
+    chosen = np.full(101 * 101 * len(names), -1)
+    chosen[(x * 101 + y) * len(names) + groups] = np.arange(len(groups))
+    rows = np.union1d(chosen[chosen >= 0], weights.argmax())
     points = chart_of(x=scores[rows], y=weights[rows], series=np.array(names)[groups[rows]])
     chart = points.mark_point(size=34, opacity=0.7).encode(
         x=along("x", title), y=along("y", "Weight", zero=True), **by_series(names, "shape")
@@ -107,49 +110,64 @@ def weights_against_score(scores: Array, weights: Array, groups: Codes, names: S
 
 
 def weight_histogram(weights: Array, groups: Codes, names: Sequence[str]) -> Figure:
-    """On a log scale, with a tick for each group's largest weights, which no bar would be tall enough to show."""
+    """A panel a group, with a tick for its largest weights, which no bar would be tall enough to show."""
+    import altair as alt
+
     positive = weights > 0
     weights, groups = weights[positive], groups[positive]
     axis, scale = log_axis(weights)
-    edges = np.geomspace(scale["domain"][0], scale["domain"][1], _n_bins(len(weights)) + 1)
+    edges = np.geomspace(scale["domain"][0], scale["domain"][1], 2 * _n_bins(groups) + 1)
     shares = _shares(bin_of(weights, edges), len(edges) - 1, groups, len(names), np.ones(len(weights)))
-    x, series = along("x", "Weight (log scale)", axis, **scale), by_series(names, "strokeDash")
-    lines = _outlines(edges, shares, names).encode(x=x, y=along("y", "Share of rows", _PERCENT, zero=True), **series)
-    largest = [(name, top) for i, name in enumerate(names) for top in np.sort(weights[groups == i])[-5:]]
-    ticks = chart_of(series=[name for name, _ in largest], x=[top for _, top in largest])
+    y, height, panels = along("y", "Share of rows", _PERCENT | {"tickCount": 3}, zero=True), 0.35 * HEIGHT, []
+    for group, name in enumerate(names):
+        x = along("x", "Weight (log scale)" if group == len(names) - 1 else None, axis, **scale)
+        bars = chart_of(x=edges[:-1], end=edges[1:], y=shares[group]).mark_rect(
+            color=COLOURS[group % len(COLOURS)], opacity=0.65
+        )
+        ticks = chart_of(x=np.sort(weights[groups == group])[-5:]).mark_rule(y=height - 12, y2=height)
+        panel = bars.encode(x=x, x2="end:Q", y=y, y2=alt.datum(0)) + ticks.encode(x=x)
+        panels.append(panel.properties(title=name, width=WIDTH, height=height))
     caption = "The weights of each group, with a tick at its five largest. ESS is the effective sample size."
     if not positive.all():
         caption += f" Rows with a weight of 0 ({(~positive).sum():,}) are not drawn."
-    return Figure.of(lines + ticks.mark_rule(y=HEIGHT - 14, y2=HEIGHT).encode(x=x, color=series["color"]), caption)
+    return Figure.of(alt.vconcat(*panels), caption)
 
 
 def calibration_plot(table: Columns, names: Sequence[str]) -> Figure:
-    """From the columns `score`, `observed`, `lower` and `upper`, with the name of each row's arm."""
-    top = min(1.0, 1.05 * float(max(table["upper"].max(), table["score"].max())))
-    share = f"Share with {names[0]}" if len(set(names)) == 1 else "Share in the arm"
-    x, y = along("score", "Mean score", domain=[0, top]), along("observed", share, domain=[0, top])
-    base = chart_of(series=names, **{name: table[name] for name in ("score", "observed", "lower", "upper")})
-    series = by_series(names, "shape")
-    diagonal = chart_of(score=[0, top], observed=[0, top]).mark_line(color=GREY, strokeDash=[4, 3], strokeWidth=1)
-    chart = (
-        diagonal.encode(x=x, y=y)
-        + base.mark_rule().encode(x=x, y=y | {"field": "lower"}, y2="upper:Q", color=series["color"])
-        + base.mark_point().encode(x=x, y=y, **series)
-    )
-    caption = "The share who received the treatment in each tenth of the score, with 95% intervals."
-    return Figure.of(chart.properties(width=HEIGHT + 20, height=HEIGHT + 20), caption)
+    """From the columns `score`, `observed`, `lower` and `upper`, with the name of each row's arm. A panel an arm."""
+    import altair as alt
+
+    arms, panels = list(dict.fromkeys(names)), []
+    size = HEIGHT + 20 if len(arms) == 1 else 0.7 * HEIGHT
+    for arm in arms:
+        own = {name: table[name][np.array(names) == arm] for name in ("score", "observed", "lower", "upper")}
+        top = min(1.0, 1.05 * float(max(own["upper"].max(), own["score"].max())))
+        x, y = (
+            along(field, title, {"tickCount": 5}, domain=[0, top])
+            for field, title in (("score", "Mean score"), ("observed", "Share in the arm"))
+        )
+        base = chart_of(**own)
+        diagonal = chart_of(score=[0, top], observed=[0, top]).mark_line(color=GREY, strokeDash=[4, 3], strokeWidth=1)
+        panel = (
+            diagonal.encode(x=x, y=y)
+            + base.mark_rule(color=COLOURS[0]).encode(x=x, y=y | {"field": "lower"}, y2="upper:Q")
+            + base.mark_point().encode(x=x, y=y)
+        )
+        panels.append(panel.properties(title=arm, width=size, height=size))
+    caption = "The share in the arm in each tenth of its score, with 95% intervals. On the dashed line they agree."
+    return Figure.of(panels[0] if len(arms) == 1 else alt.concat(*panels, columns=2), caption)
 
 
 def number_distribution(
     values: Array, title: str, groups: Codes, names: Sequence[str], weights: Sequence[Array]
 ) -> Figure:
     """Histograms of a covariate, before and after weighting."""
-    edges = round_edges(values.min(), values.max(), min(_n_bins(len(values)), 25))
+    edges = round_edges(values.min(), values.max(), min(_n_bins(groups) * 2 // 3, 25))
     if (values == values.round()).all():  # Bins must hold equal numbers of whole values, or they look like a comb.
         step = math.ceil(edges[1] - edges[0])
         edges = np.arange(values.min(), values.max() + step + 1, step) - 0.5
     bins = bin_of(values, edges)
-    x, y = along("x", title, nice=False, padding=4), along("y", _SHARE, _PERCENT, zero=True)
+    x, y = along("x", title, {"tickCount": 4}, nice=False, padding=4), along("y", _SHARE, _PERCENT, zero=True)
     panels = [
         _outlines(edges, _shares(bins, len(edges) - 1, groups, len(names), own), names)
         .encode(x=x, y=y, **by_series(names, "strokeDash"))
@@ -172,11 +190,12 @@ def level_distribution(
         )
         .mark_point(size=60, opacity=0.85)
         .encode(
-            x=along("x", _SHARE, _PERCENT, zero=True),
+            x=along("x", _SHARE, _PERCENT | {"tickCount": 4}, zero=True),
             y=in_rows("row", levels) | ({"title": title} if stage == 0 else {}),
             **by_series(names, "shape"),
+            **side_by_side(names),
         )
-        .properties(height=1.5 * ROW_HEIGHT * len(levels))
+        .properties(height=(0.8 + 0.5 * len(names)) * ROW_HEIGHT * len(levels))
         for stage, own in enumerate(weights)
     ]
     return _before_and_after(panels, title, "x")

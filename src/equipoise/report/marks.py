@@ -32,7 +32,7 @@ def by_series(
 ) -> dict[str, Any]:
     """Encodings of the field `series`: colour, and `"shape"` or `"strokeDash"` if asked. One series has no legend."""
     domain = list(dict.fromkeys(labels))
-    columns = min(4, max(1, 64 // (8 + max(map(len, domain), default=0))))  # As many as fit above the chart.
+    columns = min(4, max(1, 76 // (7 + max(map(len, domain), default=0))))  # As many as fit above the chart.
     legend = {"title": title, "columns": columns} | (
         {"symbolSize": 500, "symbolType": "stroke"} if "strokeDash" in cues else {}
     )
@@ -46,6 +46,12 @@ def by_series(
         }
         for channel in ("color", *cues)
     }
+
+
+def side_by_side(labels: Iterable[str]) -> dict[str, Any]:
+    """The encoding that gives each series its own height within a row."""
+    scale = {"domain": list(dict.fromkeys(labels)), "paddingOuter": 0.5}
+    return {"yOffset": {"field": "series", "type": "nominal", "scale": scale}}
 
 
 def along(field: str, title: str | None, axis: dict[str, Any] | None = None, **scale: Any) -> dict[str, Any]:

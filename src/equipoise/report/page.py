@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from equipoise.diagnostics.small_cells import SMALLEST_CELL
 from equipoise.report.summary import Grid, Part, Printable, Summary, number
 from equipoise.version import __version__
 
@@ -26,13 +27,28 @@ class Record(Part):
         return json.dumps(self.values, indent=2, ensure_ascii=False, default=str)
 
     def html(self) -> str:
-        return f"<pre>{escape(self.text())}</pre>"
+        return f"<details><summary>Show in full</summary><pre>{escape(self.text())}</pre></details>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(Printable):
+    """A section, with what a report must know to place it and to decide whether it may be shared."""
+
+    content: Summary
+    outcomes: Sequence[str] = ()  # The columns that it describes, besides the design.
+    source: Any = None  # The effect, regression or other comparison of the arms that it follows from.
+    opens: bool = False  # It belongs beside the verdict, ahead of the diagnostics.
+
+    def summary(self) -> Summary:
+        return self.content
 
 
 Section: TypeAlias = Summary | Printable
 
 
-def render_page(title: str, sections: Sequence[Section], design: Mapping[str, Any] | None = None) -> str:
+def render_page(
+    title: str, sections: Sequence[Section], design: Mapping[str, Any] | None = None, *, private: bool = False
+) -> str:
     """The page's text. `design` is what the template and the scripts need for a weighting's panels."""
     import jinja2
     from markupsafe import Markup
@@ -53,7 +69,9 @@ def render_page(title: str, sections: Sequence[Section], design: Mapping[str, An
     environment.filters["part"] = lambda part: Markup(_part_html(part))
     summaries = [section if isinstance(section, Summary) else section.summary() for section in sections]
     template = environment.get_template("page.html" if design is None else "design.html")
-    return template.render(title=title, sections=summaries, version=__version__, **(design or {}))
+    return template.render(
+        title=title, sections=summaries, private=private, least=SMALLEST_CELL, version=__version__, **(design or {})
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -1,9 +1,9 @@
 """How well the scores predict the treatment, set beside how well their weights balance the covariates."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,20 +11,21 @@ from equipoise.data.tables import Frame, Library, make_frame
 from equipoise.diagnostics.balance import ArmBalance
 from equipoise.diagnostics.prediction import areas_under_curve, calibration_table, prediction_metrics
 from equipoise.diagnostics.shape import Differences, higher_order, main_columns, overlap_coefficients
-from equipoise.diagnostics.verdict import MAX_SMD, Finding, Verdict, beyond
+from equipoise.diagnostics.verdict import MAX_SMD, Finding, Verdict, balance_findings, beyond
 from equipoise.errors import OptionError, listing
 from equipoise.numerics.arrays import Array
 from equipoise.numerics.blocks import InMemory
 from equipoise.numerics.kernels import energy_distances
-from equipoise.numerics.ranks import quantile_groups
+from equipoise.numerics.ranks import leading, quantile_groups
 from equipoise.numerics.threads import in_parallel
 from equipoise.report.summary import Facts, Grid, Paragraph, Part, Printable, Summary, fixed
 from equipoise.weighting.analysis import PointAnalysis
-from equipoise.weighting.balance import check_balance, verdict_part
+from equipoise.weighting.balance import verdict_part
 from equipoise.weighting.describe import judge
 from equipoise.weighting.groups import Groups
 
 ENERGY_ROWS = 10_000
+MAX_COLUMNS = 200  # Their products grow with the square of this.
 CALIBRATION_BINS = 10
 HIGH_AUC = 0.85
 FAIR_AUC = 0.65
@@ -40,6 +41,13 @@ _BALANCE = {
     "energy_distance": "Energy distance",
     "auc": "AUC (ideal 0.5)",
 }
+
+
+class _Worst(NamedTuple):
+    before: float
+    after: float
+    where_before: str | None = None
+    where: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,18 +73,22 @@ class FitAndBalance(Printable):
 
     @property
     def table(self) -> Frame:
-        """One row a `measure` of balance, at its worst `before` and `after` weighting, and `where` that is after."""
+        """One row a `measure` of balance, at its worst `before` and `after` weighting, and the covariate `where` it is.
+
+        Before weighting, that is `where_before`.
+        """
         return make_frame(self.columns, self.library)
 
     def summary(self) -> Summary:
         columns = self.columns
         balance = {
             "Balance, at its worst": [_BALANCE[name] for name in columns["measure"]],
-            "Where, after": [where or "" for where in columns["where"]],
             "Before": [fixed(value) for value in columns["before"]],
+            "For": [where or "" for where in columns["where_before"]],
             "After": [fixed(value) for value in columns["after"]],
+            "For ": [where or "" for where in columns["where"]],
         }
-        parts: list[Part] = [Grid(balance, 2), *map(Paragraph, self.notes), verdict_part(self.verdict)]
+        parts: list[Part] = [Grid(balance), *map(Paragraph, self.notes), verdict_part(self.verdict)]
         if self.prediction:
             parts.insert(0, Facts([(PREDICTION[name], fixed(value)) for name, value in self.prediction_values]))
         return Summary("Fit and balance", parts)
@@ -86,23 +98,26 @@ def fit_and_balance(analysis: PointAnalysis) -> FitAndBalance:
     arms, groups = analysis.sample.arms, Groups(analysis)
     if not analysis.sample.design.reported:
         raise OptionError("The model has no covariates to balance.", "Name some in the formula.")
-    checked = check_balance(analysis, "ks")
-    balance = checked.statistics
-    differences = {
-        name: Differences(balance.names, *(np.abs(balance.worst(stat, before=before)[0]) for before in (True, False)))
-        for name, stat in (("means", "smd"), ("ks", "ks"))
-    }
+    means = groups.balance.statistics
+    differences = {"means": _differences(means, "smd")}
+    chosen = leading(MAX_COLUMNS, differences["means"].after, differences["means"].before)
+    reported = tuple(means.design.reported[i] for i in chosen)
+    balance = (
+        means if len(chosen) == len(means.names) else replace(means, design=replace(means.design, reported=reported))
+    )
+    differences["ks"] = _differences(balance, "ks")
     differences["higher_moments"], differences["interactions"] = higher_order(balance)
-    rows: dict[str, tuple[float, float, str | None]] = {
-        name: (own.before.max(), own.after.max(), own.names[own.after.argmax()])
+    rows: dict[str, _Worst] = {
+        name: _Worst(own.before.max(), own.after.max(), own.names[own.before.argmax()], own.names[own.after.argmax()])
         for name, own in differences.items()
         if own.names
     }
     if main := main_columns(balance.design):
         positions = [balance.design.reported[i] for i in main]
         before, after = np.transpose(list(in_parallel(partial(overlap_coefficients, balance), positions)))
-        rows["overlap_coefficient"] = (before.min(), after.min(), balance.names[main[after.argmin()]])
-    rows["energy_distance"] = (*_energy_distance(balance, analysis.sample.seed), None)
+        names = (balance.names[main[own.argmin()]] for own in (before, after))
+        rows["overlap_coefficient"] = _Worst(before.min(), after.min(), *names)
+    rows["energy_distance"] = _Worst(*_energy_distance(balance, analysis.sample.seed))
 
     prediction, calibration = {}, {}
     if (scores := analysis.fit.scores) is not None:
@@ -111,19 +126,26 @@ def fit_and_balance(analysis: PointAnalysis) -> FitAndBalance:
         prediction = prediction_metrics(scores.probabilities, arms.member, balance.before)
         prediction["calibration_error"] = float(np.average(errors, weights=calibration["share"]))
         kept = scores.probabilities[:, groups.rows], arms.member[:, groups.rows]
-        rows["auc"] = (prediction["auc"], areas_under_curve(*kept, [groups.balancing])[0], None)
+        rows["auc"] = _Worst(prediction["auc"], areas_under_curve(*kept, [groups.balancing])[0])
 
-    design = judge(analysis)
-    beyond_means = [*_cautions(differences), *(f for f in checked.verdict.findings if f.check == "ks")]
-    verdict = Verdict((*design.findings, *beyond_means))
+    beyond_means = [*_cautions(differences), *(f for f in balance_findings(balance, ["ks"]) if f.check == "ks")]
+    verdict = Verdict((*judge(analysis).findings, *beyond_means))
     notes = list(compare_fit_with_balance(prediction, verdict))
     if np.count_nonzero(balance.before) > ENERGY_ROWS:
         notes.append(f"The energy distance comes from a subsample of {ENERGY_ROWS:,} rows, drawn with the seed.")
+    if len(chosen) < len(means.names):
+        notes.append(
+            f"Beyond the means, only the {len(chosen)} least balanced of {len(means.names):,} columns were checked."
+        )
     measures = [name for name in _BALANCE if name in rows]
     columns: dict[str, Any] = {"measure": measures}
-    columns |= {name: [rows[measure][i] for measure in measures] for i, name in enumerate(("before", "after", "where"))}
+    columns |= {name: [rows[measure][i] for measure in measures] for i, name in enumerate(_Worst._fields)}
     library = analysis.sample.table.library
     return FitAndBalance(tuple(prediction.items()), calibration, columns, tuple(notes), verdict, library)
+
+
+def _differences(balance: ArmBalance, statistic: str) -> Differences:
+    return Differences(balance.names, *(np.abs(balance.worst(statistic, before=stage)[0]) for stage in (True, False)))
 
 
 def calibration_by_arm(groups: Groups) -> dict[str, Any]:
@@ -149,8 +171,8 @@ def compare_fit_with_balance(prediction: dict[str, float], verdict: Verdict) -> 
         yield f"Fit and balance disagree: the score {listing(merits)}, yet its weights leave {left}. Go by balance."
     elif not unbalanced and auc < FAIR_AUC:
         yield (
-            f"Fit and balance disagree: the score predicts little (AUC {auc:.2f}), yet its weights balance. That is no "
-            "fault, and no reason to change the model."
+            f"Fit and balance disagree: the score predicts little (AUC {auc:.3f}), yet its weights balance the means. "
+            "A low AUC is no fault, and no reason to change the model."
         )
     if auc >= HIGH_AUC:
         yield f"An AUC of {auc:.2f} is no merit: the covariates nearly give the treatment away, so overlap is poor."

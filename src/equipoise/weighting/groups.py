@@ -10,13 +10,14 @@ import numpy as np
 from equipoise.data.columns import Factor
 from equipoise.data.formula import parse_terms
 from equipoise.data.treatment import Arms
-from equipoise.diagnostics.covariates import Covariate, read_covariates
+from equipoise.diagnostics.covariates import Covariates
 from equipoise.diagnostics.prediction import modelled_arms
 from equipoise.errors import OptionError, suggestion
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes
 from equipoise.numerics.moments import weighted_quantiles
 from equipoise.weighting.analysis import PointAnalysis
+from equipoise.weighting.balance import Balance, check_balance
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,10 @@ class Groups:
         return self.analysis.weights.unstabilised().values[self.rows]
 
     @cached_property
+    def balance(self) -> Balance:
+        return check_balance(self.analysis)
+
+    @cached_property
     def factor(self) -> Factor:
         treatment = self.analysis.sample.treatment
         if isinstance(treatment, Arms):
@@ -75,16 +80,16 @@ class Groups:
         ranges = [f"≤ {cuts[0]:.15g}", *(f"> {a:.15g} to {b:.15g}" for a, b in pairwise(cuts)), f"> {cuts[-1]:.15g}"]
         return Factor(np.searchsorted(cuts, dose), tuple(f"{treatment.name} {words}" for words in ranges)).restrict()
 
-    def covariates(self, names: str | Sequence[str] | None = None) -> list[Covariate]:
+    def covariates(self, names: str | Sequence[str] | None = None) -> Covariates:
         """The model's covariates, or any others: column names, or the right-hand side of a formula."""
         sample = self.analysis.sample
         if names is None:
-            return read_covariates(sample.design.formula, sample.design.scope, self.rows)
+            return Covariates(sample.design.formula, sample.design.scope, self.rows)
         formula = parse_terms(names)
         chosen = formula.variables
         scope = sample.scope_for(chosen, sample.used)
         formula = formula.plus(sample.design.formula.involving_only(chosen).terms)  # These say which are factors.
-        return read_covariates(formula, scope, self.rows)
+        return Covariates(formula, scope, self.rows)
 
     def scores(self, purpose: str) -> dict[int, Array]:
         """The probability of the treated arm or, with three or more, of each."""

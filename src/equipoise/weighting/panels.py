@@ -7,26 +7,29 @@ from typing import Any
 import numpy as np
 
 from equipoise.data.columns import Factor
-from equipoise.data.design import Design
+from equipoise.data.design import Design, DesignColumn
 from equipoise.data.treatment import Arms, Dose
 from equipoise.diagnostics.balance import ArmBalance
+from equipoise.diagnostics.covariates import Covariate
 from equipoise.diagnostics.prediction import areas_under_curve, prediction_metrics
 from equipoise.diagnostics.small_cells import cell_totals, merge_bins, numbered, rounded
+from equipoise.diagnostics.verdict import Verdict
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes, ratio
+from equipoise.numerics.blocks import InMemory
 from equipoise.numerics.moments import effective_sample_size
+from equipoise.numerics.ranks import leading
 from equipoise.numerics.threads import in_parallel
-from equipoise.report.charts import relabel
+from equipoise.report.charts import MAX_ROWS, relabel
 from equipoise.report.distributions import bin_of, round_edges
 from equipoise.report.theme import COLOURS
 from equipoise.weighting.analysis import PointAnalysis
-from equipoise.weighting.balance import check_balance
 from equipoise.weighting.describe import judge
 from equipoise.weighting.disclosure import Disclosure, Shown
 from equipoise.weighting.fit_and_balance import PREDICTION, compare_fit_with_balance
 from equipoise.weighting.groups import Groups
 from equipoise.weighting.overlap import N_LARGEST, Overlap
-from equipoise.weighting.plane_panels import MAX_LEVELS, Axis, clusters, densities, density, untreated_outcome
+from equipoise.weighting.plane_panels import MAX_LEVELS, TAIL, Axis, clusters, densities, density, untreated_outcome
 from equipoise.weighting.plots import IMBALANCE
 from equipoise.weighting.score_panels import ScoreBins, significant
 
@@ -42,6 +45,7 @@ class Panels:
     disclosure: Disclosure
     outcomes: Mapping[str, Array]
     labels: Mapping[str, str]
+    verdict: Verdict  # That of the first.
 
     @property
     def _groups(self) -> Groups:
@@ -70,7 +74,7 @@ class Panels:
 
     def _covariate(self, shown: Shown) -> dict[str, Any]:
         """Its name and levels, and for it or each level the SD that differences are divided by."""
-        covariate, arms, before = shown.covariate, self._groups.factor, self._groups.before
+        covariate, arms, before = shown.read(), self._groups.factor, self._groups.before
         name, values, totals = covariate.name, covariate.values, cell_totals(arms, weights=before)
         if isinstance(values, Factor):
             shares = cell_totals(values, arms, weights=before) / totals
@@ -84,14 +88,15 @@ class Panels:
 
     def _views(self, name: str, analysis: PointAnalysis) -> Iterator[dict[str, Any]]:
         """One for each score, or one in all if there is none."""
-        groups, overlap, private = Groups(analysis), Overlap(analysis), self.disclosure.private
+        groups = self._groups if analysis is self._groups.analysis else Groups(analysis)
+        overlap, private = Overlap(analysis), self.disclosure.private
         largest = [_largest(groups.weights, groups.codes == group) for group in range(len(groups.names))]
         digits = 2 if private else 4  # A score to more digits can be solved for the covariates behind it.
         shared: dict[str, Any] = {
             "name": name,
             "ess": effective_sample_size(groups.weights, groups.codes, len(groups.names)),
             "largest": [significant(groups.weights[rows], digits) for rows in largest],
-            "balance": self._balance(analysis),
+            "balance": self._balance(groups),
             "weights": None if private else groups.weights[self._sampled],
         }
         if analysis.fit.scores is None or overlap.outside is None:
@@ -127,8 +132,8 @@ class Panels:
         axes, groups = list(self._axes.values()), self._groups
         return [clusters(axes, rows & (groups.codes == g), self.disclosure.least) for g in range(len(groups.names))]
 
-    def _balance(self, analysis: PointAnalysis) -> dict[str, Any]:
-        balance, (rows, merged, withheld) = check_balance(analysis), self._balance_rows
+    def _balance(self, groups: Groups) -> dict[str, Any]:
+        balance, (rows, merged, withheld) = groups.balance, self.disclosure.balance_rows
         (statistic,) = balance.stats
 
         def read(statistics: ArmBalance) -> list[tuple[str, float, float]]:
@@ -136,33 +141,48 @@ class Panels:
             return list(zip(statistics.names, before, after, strict=True))
 
         whole = read(balance.statistics)
-        table = [whole[row] for row in rows] + (read(replace(balance.statistics, design=merged)) if merged else [])
+        table = [whole[row] for row in rows]
+        for term, factor in merged:
+            table += read(replace(balance.statistics, design=self._last_level(term, factor)))
+        drawn = leading(MAX_ROWS, *(np.array([row[stage] for row in table]) for stage in (2, 1)))
         title, limit = IMBALANCE[statistic]
-        table.sort(key=lambda row: -row[1])
         return {
             "title": title,
             "limit": limit,
-            "rows": [[relabel(name, self.labels), round(before, 4), round(after, 4)] for name, before, after in table],
+            "rows": [
+                [relabel(name, self.labels), round(before, 4), round(after, 4)]
+                for name, before, after in sorted((table[row] for row in drawn), key=lambda row: -row[1])
+            ],
+            "partial": len(drawn) < len(table) or len(self.disclosure.considered) < len(self._design.columns) - 1,
             "withheld": [self._label(term) for term in withheld],
             "merged": [self._label(name) for name, shown in self.disclosure.shown.items() if shown.pooled],
         }
 
-    @cached_property
-    def _balance_rows(self) -> tuple[list[int], Design | None, list[str]]:
-        return self.disclosure.balance_rows()
+    @property
+    def _design(self) -> Design:
+        return self._groups.analysis.sample.design
+
+    def _last_level(self, term: str, factor: Factor) -> Design:
+        """A design of one column, which marks the rows of a merged level."""
+        design, marked = self._design, np.zeros((1, self._design.scope.n_rows))
+        marked[0, self._groups.rows] = factor.codes == len(factor.levels) - 1
+        column = DesignColumn(f"{term}[{factor.levels[-1]}]", term, (), is_level=True)
+        return Design(InMemory(marked), (column,), 0, (0,), np.zeros(1), design.formula, design.scope)
 
     def _prediction(self, groups: Groups, probabilities: Array) -> dict[str, Any]:
         member = groups.analysis.sample.arms.member[:, groups.rows]
         metrics = prediction_metrics(probabilities, member, groups.before)
         (after,) = areas_under_curve(probabilities, member, [groups.balancing])
         shown = {PREDICTION[name]: value for name, value in metrics.items()} | {"AUC after weighting": after}
-        notes = compare_fit_with_balance(metrics, judge(groups.analysis))
+        notes = compare_fit_with_balance(metrics, self.verdict if groups is self._groups else judge(groups.analysis))
         return {"metrics": [[name, round(value, 3)] for name, value in shown.items()], "notes": list(notes)}
 
     def _spread(self, weights: Array) -> list[dict[str, Any]]:
-        """For each group, a histogram of its weights."""
-        edges, least = round_edges(0, float(significant(weights.max(), 2)), 40), self.disclosure.least
-        counts = cell_totals(self._groups.factor, numbered(bin_of(weights, edges), len(edges) - 1))
+        """For each group, a histogram of the logarithms of its weights. The lowest bin holds all below it."""
+        least, positive = self.disclosure.least, weights[weights > 0]
+        low, high = significant([np.quantile(positive, TAIL), positive.max()] if len(positive) else [1, 1], 2)
+        edges = round_edges(np.log10(low) - 0.02, np.log10(high) + 0.02, 40)
+        counts = cell_totals(self._groups.factor, numbered(bin_of(weights, 10**edges), len(edges) - 1))
         runs = [merge_bins(own[:, None], least, np.array([0]))[0] for own in counts]
         return [
             {"edges": edges[np.r_[starts, -1]], "n": rounded(np.add.reduceat(own, starts), least)}
@@ -172,24 +192,23 @@ class Panels:
     @cached_property
     def _axes(self) -> dict[int, Axis]:
         """The covariates that can be drawn in a plane, by position: the most unbalanced, if there are too many."""
-        shown, groups = list(self.disclosure.shown.values()), self._groups
-        balance, design = check_balance(groups.analysis), groups.analysis.sample.design
-        worst: dict[str, float] = {}
-        for position, value in zip(design.reported, balance.columns[f"{balance.stats[0]}_before"], strict=True):
-            for name in design.columns[position].variables if position in self.disclosure.open_columns else ():
-                worst[name] = max(worst.get(name, 0.0), abs(value))
-        values = {i: own.covariate.values for i, own in enumerate(shown)}
-        chosen = [i for i, own in values.items() if not isinstance(own, Factor) or len(own.levels) <= MAX_LEVELS]
-        chosen.sort(key=lambda i: -worst.get(shown[i].covariate.name, 0.0))
-        chosen = chosen[: MAX_PAIRED if self.disclosure.private else None]
-        return dict(zip(chosen, in_parallel(lambda i: Axis.of(values[i], self.disclosure.least), chosen), strict=True))
+        shown, disclosure = list(self.disclosure.shown.values()), self.disclosure
+        chosen = [i for i, own in enumerate(shown) if own.factor is None or len(own.factor.levels) <= MAX_LEVELS]
+        # A rare level has no say in the order.
+        chosen.sort(key=lambda i: 0 if shown[i].pooled else -disclosure.imbalance[shown[i].name])
+        chosen = chosen[: MAX_PAIRED if disclosure.private else None]
+        axes = in_parallel(lambda i: Axis.of(shown[i].read().values, disclosure.least), chosen)
+        return dict(zip(chosen, axes, strict=True))
 
     @cached_property
     def _untreated(self) -> dict[str, Array]:
         analysis = self._groups.analysis
         if analysis.fit.scores is None or not isinstance(analysis.sample.treatment, Arms):
             return {}
-        predicted = {name: untreated_outcome(analysis, values) for name, values in self.outcomes.items()}
+        predicted = {
+            name: untreated_outcome(analysis, values, self.disclosure.considered)
+            for name, values in self.outcomes.items()
+        }
         return {name: values[self._groups.rows] for name, values in predicted.items() if values is not None}
 
     def _risk(self, scores: Array, predicted: Array) -> dict[str, Any]:
@@ -214,18 +233,25 @@ class Panels:
             keys = analysis.sample.table.keys(analysis.options.id)
             ids = [keys.levels[code] for code in keys.codes[rows]]
         observed = True if analysis.observed is None else analysis.observed[rows]
-        covariates = [shown.covariate for shown in self.disclosure.shown.values()]
+        covariates = [_sample_of(shown.read(), sampled) for shown in self.disclosure.shown.values()]
         outcomes = [[self._label(name), np.where(observed, y[rows], np.nan)] for name, y in self.outcomes.items()]
         if isinstance(dose := analysis.sample.treatment, Dose):
             outcomes.insert(0, [self._label(dose.name), dose.values[rows]])
         return {
             "ids": [str(own) for own in ids],
             "groups": groups.codes[sampled],
-            "values": [(c.values.codes if isinstance(c.values, Factor) else c.values)[sampled] for c in covariates],
-            "filled": [[] if c.filled is None else np.flatnonzero(c.filled[sampled]) for c in covariates],
+            "values": [values for values, _ in covariates],
+            "filled": [filled for _, filled in covariates],
             "others": outcomes,
             "untreated": [significant(predicted[sampled], 4) for predicted in self._untreated.values()],
         }
+
+
+def _sample_of(covariate: Covariate, sampled: Codes) -> tuple[Array, Codes | list[int]]:
+    """Its values or codes in these rows, and which of them were filled in."""
+    values, filled = covariate.values, covariate.filled
+    values = values.codes if isinstance(values, Factor) else values
+    return values[sampled], [] if filled is None else np.flatnonzero(filled[sampled])
 
 
 def _largest(weights: Array, rows: Array) -> Codes:

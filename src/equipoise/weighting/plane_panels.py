@@ -10,6 +10,7 @@ from equipoise.data.columns import Column, Factor
 from equipoise.diagnostics.small_cells import cell_totals, numbered, rounded, tiles
 from equipoise.effects.families import Binomial, Gaussian
 from equipoise.effects.responses import Numeric
+from equipoise.errors import FitError
 from equipoise.numerics.arrays import Array, Mask, constant
 from equipoise.numerics.threads import in_parallel
 from equipoise.report.distributions import bin_of, round_edges
@@ -69,16 +70,21 @@ def clusters(axes: Sequence[Axis], rows: Mask, least: int) -> list[list[list[int
     return found
 
 
-def untreated_outcome(analysis: PointAnalysis, outcome: Array) -> Array | None:
-    """Every row's predicted outcome in the reference arm, from that arm's regression on the treatment model's terms."""
+def untreated_outcome(analysis: PointAnalysis, outcome: Array, columns: Sequence[int]) -> Array | None:
+    """Every row's predicted outcome in the reference arm, from that arm's regression on these columns of the model."""
     arms, design = analysis.sample.arms, analysis.sample.design
     weights = analysis.weights.case_weights * arms.member[arms.reference]
     weights = weights if analysis.observed is None else weights * analysis.observed
-    seen = outcome[weights > 0]
-    if np.ptp(seen) == 0 or design.n_model == 1:
+    seen, columns = outcome[weights > 0], [0, *(position for position in columns if position < design.n_model)]
+    # With nearly a coefficient for each row, the predictions would be the outcomes themselves.
+    if len(columns) == 1 or len(seen) < 2 * len(columns) or np.ptp(seen) == 0:
         return None
     offset = constant(0.0, len(outcome))
     family = (Binomial() if ((seen == 0) | (seen == 1)).all() else Gaussian()).suited_to(seen, offset[: len(seen)])
+    try:
+        fit = Numeric("", outcome, family).fit(design.matrix.select(columns), weights, offset, None)
+    except FitError:  # This one panel is no reason to lose the report.
+        return None
     with np.errstate(over="ignore"):
-        predicted = family.mean(Numeric("", outcome, family).fit(design.model, weights, offset, None).index()[0])
+        predicted = family.mean(fit.index()[0])
     return predicted if np.isfinite(predicted).all() else None

@@ -1,6 +1,6 @@
 """The figures of a weighting."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from equipoise.effects.scales import SCALES
 from equipoise.errors import OptionError, check_choice, listing
 from equipoise.numerics.moments import effective_sample_size
 from equipoise.report import distributions
-from equipoise.report.charts import UNWEIGHTED, forest_plot, love_plot
+from equipoise.report.charts import MAX_ROWS, UNWEIGHTED, forest_plot, love_plot
 from equipoise.report.figure import Figure
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.balance import check_balance
@@ -26,6 +26,7 @@ from equipoise.weighting.predictions import Predictions
 from equipoise.weighting.regress import regress
 
 MAX_LEVELS = 200
+_ESTIMATORS = {"hajek": "Hájek", "horvitz_thompson": "Horvitz–Thompson"}  # The others go by their initials.
 
 # Each statistic's title, and the line drawn for it.
 IMBALANCE = {
@@ -55,6 +56,7 @@ class Plots:
         stat: str = "smd",
         labels: Mapping[str, str] | None = None,
         sort: bool = True,
+        top: int = MAX_ROWS,
         **balance: Any,
     ) -> Figure:
         """Each covariate's imbalance before and after weighting.
@@ -65,9 +67,12 @@ class Plots:
             stat: `"smd"`, which for a dose is the correlation, or `"ks"`.
             labels: Words for the covariates.
             sort: Put the largest imbalance before weighting first, rather than keep the formula's order.
+            top: The most covariates to draw. Of more, it draws those least balanced before or after weighting.
             balance: Passed to `balance()`, such as `squares=True`.
         """
         check_choice("stat", stat, IMBALANCE)
+        if not (isinstance(top, int) and 1 <= top <= 1_000):
+            raise OptionError(f"top={top!r} is not a whole number from 1 to 1,000.", "About 100 fit on a page.")
         others = {} if others is None else others
         if not (isinstance(others, Mapping) and all(hasattr(other, "analysis") for other in others.values())):
             raise OptionError("others= must map names to weightings.", 'For example, {"entropy": other}.')
@@ -90,6 +95,7 @@ class Plots:
             threshold=threshold,
             labels=self._groups.checked_labels(labels),
             sort=sort,
+            top=top,
         )
 
     def scores(self, *, labels: Mapping[str, str] | None = None) -> Figure:
@@ -149,7 +155,7 @@ class Plots:
         """
         groups, names = self._named(labels)
         self.analysis.sample.table.require([covariate])
-        (found,), words = groups.covariates([covariate]), groups.checked_labels(labels)
+        found, words = groups.covariates([covariate])[covariate], groups.checked_labels(labels)
         values, title = found.values, words.get(covariate, covariate)
         known = slice(None) if found.filled is None else ~found.filled
         shared = title, groups.codes[known], names, (groups.before[known], groups.balancing[known])
@@ -167,7 +173,7 @@ class Plots:
 
         Args:
             outcomes: Columns, or effects that have been estimated already. All must be on one scale.
-            labels: Words for the outcomes.
+            labels: Words for the outcomes, the arms and the subgroups.
             effect: Passed to `effect()`, such as `scale="ratio"`.
         """
         effects, words = as_effects(self.analysis, outcomes, effect), self._groups.checked_labels(labels)
@@ -175,13 +181,19 @@ class Plots:
         if len(kinds) != 1:
             raise OptionError("A forest plot needs effects, all on one scale and at one level.", "Draw one for each.")
         ((scale, level),) = kinds
+        pairs = {pair for own in effects for pair in zip(own.columns["arm"], own.columns["reference"], strict=True)}
+        several = len({own.estimator for own in effects}) > 1
         rows = [
             ", ".join([words.get(own.outcome, own.outcome), *details])
             for own in effects
-            for details in contrast_details(own, name_estimator=len({other.estimator for other in effects}) > 1)
+            for details in _contrast_details(own, words, name_estimator=several, name_arms=len(pairs) > 1)
         ]
         table = {key: np.concatenate([own.columns[key] for own in effects]) for key in ("estimate", "lower", "upper")}
-        return forest_plot(rows, table, title=SCALES[scale].capitalize(), ratio=scale != "difference", level=level)
+        title, arms = SCALES[scale].capitalize(), self.analysis.sample.arms
+        if len(pairs) == 1:
+            names = dict(zip(arms.labels, self._groups.labelled(words), strict=True))
+            title += f", {' vs '.join(names.get(arm, str(arm)) for arm in pairs.pop())}"
+        return forest_plot(rows, table, title=title, ratio=scale != "difference", level=level)
 
     def dose_response(
         self, outcome: str, *, df: int = 3, doses: Sequence[float] | None = None, **regress: Any
@@ -229,38 +241,52 @@ def dose_response(
     if not (isinstance(df, int) and df >= 1):
         raise OptionError(f"df={df!r} is not a whole number of 1 or more.", "Pass 1 for a line, or 3 for a curve.")
     analysis.sample.table.require([outcome])
-    term = f"`{dose.name}`" if df == 1 else f"cr(`{dose.name}`, df={df})"
-    return regress(analysis, f"`{outcome}` ~ {term}", **options).curve(doses)
+    return regress(analysis, dose_formula(outcome, dose.name, df), **options).curve(doses)
+
+
+def dose_formula(outcome: str, dose: str, df: int) -> str:
+    return f"`{outcome}` ~ " + (f"`{dose}`" if df == 1 else f"cr(`{dose}`, df={df})")
+
+
+def listed(outcomes: Any) -> list[Any]:
+    """One or several outcomes, each a column's name or an effect, as a flat list."""
+    single = isinstance(outcomes, str | Effects) or not isinstance(outcomes, Iterable)
+    items = [] if outcomes is None else [outcomes] if single else outcomes
+    flat = [own for item in items for own in (item.values() if isinstance(item, Effects) else [item])]
+    if wrong := [type(own).__name__ for own in flat if not isinstance(own, str | Effect)]:
+        raise OptionError(f"An outcome cannot be of type {wrong[0]}.", "Give a column's name, or a result of effect().")
+    return flat
 
 
 def as_effects(analysis: PointAnalysis, outcomes: Any, options: Mapping[str, Any]) -> list[Effect]:
     """Effects from one or several outcomes, each a column's name or an effect already."""
-    outcomes = [outcomes] if isinstance(outcomes, str | Effect | Effects) else list(outcomes or ())
-    outcomes = [own for item in outcomes for own in (item.values() if isinstance(item, Effects) else [item])]
+    outcomes = listed(outcomes)
     if options and all(isinstance(outcome, Effect) for outcome in outcomes):
         raise OptionError(f"{listing(f'{name}=' for name in options)} would have no effect.", "Name an outcome.")
     return [own if isinstance(own, Effect) else estimate_effect(analysis, own, **options) for own in outcomes]
 
 
-def own_effects(analysis: PointAnalysis, outcomes: Any, **options: Any) -> list[Effect]:
-    """The same, for a document that says these weights gave the effects."""
-    effects = as_effects(analysis, outcomes, options)
-    for effect in effects:
-        if not np.array_equal(effect.analysis.weights.values, analysis.weights.values):
-            raise OptionError(
-                f"The effect on {effect.outcome!r} comes from other weights than these.",
-                "Estimate it from this weighting, after any trim() or truncate().",
-            )
-    return effects
+def require_own(analysis: PointAnalysis, effect: Effect) -> None:
+    """For a document that says that these weights gave the effect."""
+    if effect.analysis is not analysis and not np.array_equal(effect.analysis.weights.values, analysis.weights.values):
+        raise OptionError(
+            f"The effect on {effect.outcome!r} comes from other weights than these.",
+            "Estimate it from this weighting, after any trim() or truncate().",
+        )
 
 
-def contrast_details(effect: Effect, *, name_estimator: bool = False) -> list[list[str]]:
+def _contrast_details(
+    effect: Effect, labels: Mapping[str, str], *, name_estimator: bool, name_arms: bool
+) -> list[list[str]]:
     """For each row of an effect's table, what sets it apart from the others."""
-    columns = effect.columns
-    names = list(columns)[: list(columns).index("estimate")]
-    details = [[effect.estimator] * name_estimator for _ in columns["estimate"]]
+    columns, treatment = effect.columns, effect.layout.arms.name
+    names = [name for name in list(columns)[: list(columns).index("estimate")] if name not in ("arm", "reference")]
+    estimator = _ESTIMATORS.get(effect.estimator, effect.estimator.upper())
+    details = [[estimator] * name_estimator for _ in columns["estimate"]]
     for i, own in enumerate(details):
-        own += [f"{name} = {columns[name][i]}" for name in names if name not in ("arm", "reference")]
-        if len(effect.analysis.sample.arms) > 2:
-            own.append(f"{columns['arm'][i]} vs {columns['reference'][i]}")
+        for name, level in ((name, columns[name][i]) for name in names):
+            own.append(labels.get(f"{name}[{level}]", f"{labels.get(name, name)} = {level}"))
+        if name_arms:
+            pair = columns["arm"][i], columns["reference"][i]
+            own.append(" vs ".join(labels.get(f"{treatment}[{arm}]", str(arm)) for arm in pair))
     return details

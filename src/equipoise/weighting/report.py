@@ -8,35 +8,39 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from equipoise.data.columns import Factor
 from equipoise.data.treatment import Arms, Dose
 from equipoise.diagnostics.coefficients import coefficient_table
-from equipoise.diagnostics.small_cells import SMALLEST_CELL, crossed
-from equipoise.diagnostics.verdict import Finding
-from equipoise.errors import OptionError
+from equipoise.diagnostics.small_cells import SMALLEST_CELL
+from equipoise.diagnostics.verdict import Verdict
+from equipoise.errors import OptionError, listing
 from equipoise.methods.given import Scores
 from equipoise.numerics.arrays import Array
 from equipoise.report.charts import relabel
 from equipoise.report.distributions import round_edges
 from equipoise.report.output import write_files
-from equipoise.report.page import Section, render_page
+from equipoise.report.page import Result, Section, render_page
 from equipoise.report.summary import Facts, Grid, Paragraph, Part, Summary, p_value
 from equipoise.weighting.analysis import PointAnalysis
-from equipoise.weighting.describe import design_facts, judge
+from equipoise.weighting.describe import design_facts
 from equipoise.weighting.disclosure import Disclosure
 from equipoise.weighting.effect import Effect
 from equipoise.weighting.groups import Groups
-from equipoise.weighting.outcomes import read_outcome
+from equipoise.weighting.outcomes import check_outcome, read_outcome
 from equipoise.weighting.panels import Panels
-from equipoise.weighting.plots import dose_response, own_effects
+from equipoise.weighting.plots import dose_formula, listed, require_own
+from equipoise.weighting.pooled_balance import worst_table
+from equipoise.weighting.sharing import exposes, shared, withheld
 
 if TYPE_CHECKING:
+    from equipoise.weighting.imputation import PooledWeighting
     from equipoise.weighting.weighting import Weighting
 
 _COEFFICIENT_HEADINGS = {"estimate": "Coefficient", "odds_ratio": "Odds ratio", "se": "SE"}
 
 
-def write_report(weighting: "Weighting", path: str | os.PathLike[str], outcomes: Any = (), **options: Any) -> Path:
+def write_report(
+    weighting: "Weighting | PooledWeighting", path: str | os.PathLike[str], outcomes: Any = (), **options: Any
+) -> Path:
     path = Path(path)
     if path.suffix.lower() not in (".html", ".htm"):  # Which also keeps it from replacing the data.
         raise OptionError(f"The report is a web page, and {path.name!r} is not named like one.", "End it in .html.")
@@ -45,7 +49,7 @@ def write_report(weighting: "Weighting", path: str | os.PathLike[str], outcomes:
 
 
 def report_html(
-    weighting: "Weighting",
+    weighting: "Weighting | PooledWeighting",
     effects: Any = (),
     sections: Sequence[Section] = (),
     *,
@@ -53,49 +57,96 @@ def report_html(
     true_scores: str | None = None,
     labels: Mapping[str, str] | None = None,
 ) -> str:
-    """The text of the report. Each of `effects` is an effect or an outcome's name; `sections` go in as they are."""
+    """The text of the report. Each of `effects` is an effect or an outcome's name.
+
+    Of imputed tables it gives the pooled verdict and effects, and draws the table that is least balanced.
+    """
     if not isinstance(participants, bool):  # Any text, even "no", would count as true and publish the rows.
         raise OptionError(f"participants={participants!r} is neither True nor False.", "Pass one of those.")
-    analysis, groups = weighting.analysis, Groups(weighting.analysis)
-    labels, treatment = groups.checked_labels(labels), analysis.sample.treatment
-    disclosure = Disclosure(groups, 1 if participants else SMALLEST_CELL)
+    tables: Sequence[Any] = getattr(weighting, "weightings", [weighting])
+    drawn = worst_table([own.balance() for own in tables]) if len(tables) > 1 else 0
+    analysis, others = tables[drawn].analysis, tuple(own.analysis for own in tables if own is not tables[drawn])
+    groups, treatment = Groups(analysis), analysis.sample.treatment
+    labels, disclosure = groups.checked_labels(labels), Disclosure(groups, 1 if participants else SMALLEST_CELL, others)
     analyses = {"Fitted score": analysis}
     if true_scores is not None:
         analyses["True score"] = _under_true_scores(analysis, true_scores)
 
-    summaries, outcomes = [], {}
-    for name, effect in _requested(analysis, effects):
-        values = read_outcome(analysis, name)
-        if _exposes(values, effect, disclosure):
-            summaries.append(_withheld(treatment.name, name))
-            continue
-        outcomes[name] = values
-        summary = _curve(groups, name, values) if effect is None else effect.describe([], None)
+    opening, outcomes = [], {}
+    for item in listed(effects):
+        name, effect = (item.outcome, item) if isinstance(item, Effect) else (item, None)
+        if effect is not None:
+            require_own(tables[0].analysis, effect)
+        check_outcome(analysis, name)
         title = f"Effect of {labels.get(treatment.name, treatment.name)} on {labels.get(name, name)}"
-        summaries.append(Summary(title, list(_redacted(summary.parts, disclosure))))
+        if exposes([name], effect, disclosure):
+            opening.append(withheld(title, disclosure))
+            continue
+        outcomes[name] = read_outcome(analysis, name)
+        if isinstance(treatment, Dose):
+            parts = _curve(weighting, treatment.values[groups.rows], treatment.name, name, outcomes[name])
+        else:
+            parts = list((weighting.effect(name) if effect is None else effect).describe([], None).parts)
+        opening.append(shared(Summary(title, parts), disclosure))
+    results = [section for section in sections if isinstance(section, Result)]
+    has_outcome = bool(opening) or any(result.outcomes for result in results)
+    opening += [shared(result, disclosure) for result in results if result.opens]
+    closing = [shared(own, disclosure) for own in sections if not (isinstance(own, Result) and own.opens)]
 
-    verdict, facts = judge(analysis), list(design_facts(analysis))
-    if isinstance(treatment, Dose) and disclosure.private:  # The lowest and highest doses are somebody's.
-        facts = [(label, f"doses of {treatment.name}" if label == "Compares" else words) for label, words in facts]
-    findings = sorted(verdict.findings, key=lambda finding: finding.level != "fail")
     design = {
-        "verdict": verdict,
-        "findings": [Finding(f.level, f.check, disclosure.redact(f.problem), f.advice) for f in findings],
-        "facts": Facts([(label, disclosure.redact(words)) for label, words in facts]),
-        "effects": summaries,
-        "coefficients": list(_coefficients(analysis, disclosure, labels)),
+        "verdict": weighting.verdict,
+        "findings": _findings(weighting.verdict, disclosure),
+        "facts": _facts(weighting.summary().parts[0] if others else Facts(list(design_facts(analysis))), disclosure),
+        "opening": opening,
+        "has_outcome": has_outcome,
+        "notices": list(_notices(disclosure, drawn)),
         "is_dose": not isinstance(treatment, Arms),
         "n_rows": len(groups.codes),
-        "data": Panels(analyses, disclosure, outcomes, labels).values(),
+        "data": None,
     }
-    return render_page(f"Weights for {labels.get(treatment.name, treatment.name)}", sections, design)
+    if not disclosure.small_groups:
+        design["coefficients"] = list(_coefficients(analysis, disclosure, labels))
+        design["data"] = Panels(analyses, disclosure, outcomes, labels, tables[drawn].verdict).values()
+    title = f"Weights for {labels.get(treatment.name, treatment.name)}"
+    return render_page(title, closing, design, private=disclosure.private)
 
 
-def _requested(analysis: PointAnalysis, effects: Any) -> list[tuple[str, Effect | None]]:
-    """Each outcome with its effect. A dose has a curve instead."""
-    if isinstance(analysis.sample.treatment, Dose):
-        return [(name, None) for name in ([effects] if isinstance(effects, str) else effects or ())]
-    return [(effect.outcome, effect) for effect in own_effects(analysis, effects)]
+def _facts(facts: Part, disclosure: Disclosure) -> Facts:
+    assert isinstance(facts, Facts)
+    items, treatment = facts.items, disclosure.groups.analysis.sample.treatment
+    if isinstance(treatment, Dose) and disclosure.private:  # The lowest and highest doses are somebody's.
+        items = [(label, f"doses of {treatment.name}" if label == "Compares" else words) for label, words in items]
+    return Facts([(label, disclosure.redact(words)) for label, words in items])
+
+
+def _findings(verdict: Verdict, disclosure: Disclosure) -> list[tuple[str, str]]:
+    """Failures first. Beside a very small arm only the checks are named, since each detail is about its people."""
+    findings = sorted(verdict.findings, key=lambda finding: finding.level != "fail")
+    if disclosure.small_groups:
+        return list(dict.fromkeys((own.level, f"The check {own.check}.") for own in findings))
+    return [(own.level, f"{disclosure.redact(own.problem)} {own.advice}") for own in findings]
+
+
+def _notices(disclosure: Disclosure, drawn: int) -> Iterator[str]:
+    """What the panels leave out."""
+    if disclosure.small_groups:
+        yield (
+            f"Fewer than {SMALLEST_CELL} people have {listing(disclosure.small_groups, conjunction='or')}, and any "
+            "comparison would describe them. So this file leaves out the charts, the coefficients, the effects and the "
+            "details of the verdict. To see them, merge or leave out that group, or make a report with participants "
+            "and do not share it."
+        )
+        return
+    if disclosure.imputations:
+        yield (
+            f"The verdict and the effects cover all {len(disclosure.imputations) + 1} imputed tables. The panels and "
+            f"the coefficients below are those of table {drawn + 1}, which is the least balanced."
+        )
+    if (n_covariates := len(disclosure.groups.analysis.sample.design.formula.variables)) > len(disclosure.imbalance):
+        yield (
+            f"Of {n_covariates:,} covariates, the panels and the coefficients cover the {len(disclosure.imbalance)} "
+            "that are least balanced, before or after weighting. The verdict checks them all."
+        )
 
 
 def _under_true_scores(analysis: PointAnalysis, column: str) -> PointAnalysis:
@@ -106,43 +157,17 @@ def _under_true_scores(analysis: PointAnalysis, column: str) -> PointAnalysis:
     return replace(analysis, recipe=recipe, fitted=recipe.fit(analysis.weights.case_weights))
 
 
-def _exposes(outcome: Array, effect: Effect | None, disclosure: Disclosure) -> bool:
-    """Whether some mean in the effect would tell the outcomes of only a few people."""
-    analysis, cells = disclosure.groups.analysis, disclosure.groups.factor
-    rows = disclosure.groups.rows
-    if effect is not None and (subgroups := effect.layout.subgroups) is not None:
-        cells = crossed(cells, Factor(subgroups.groups.codes[rows], subgroups.groups.levels))
-    seen = slice(None) if analysis.observed is None else analysis.observed[rows]
-    return disclosure.is_sparse(outcome[rows][seen], Factor(cells.codes[seen], cells.levels))
-
-
-def _withheld(treatment: str, outcome: str) -> Summary:
-    words = (
-        f"Withheld. In an arm or subgroup, fewer than {SMALLEST_CELL} people have an outcome unlike the rest, and the "
-        "estimate would describe them. It is shown in a report made with participants, and by effect() itself."
-    )
-    return Summary(f"Effect of {treatment} on {outcome}", [Paragraph(words)])
-
-
-def _curve(groups: Groups, name: str, outcome: Array) -> Summary:
+def _curve(
+    weighting: "Weighting | PooledWeighting", received: Array, dose: str, name: str, outcome: Array
+) -> list[Part]:
     """The dose–response curve at round doses, since a percentile is somebody's dose."""
-    dose = groups.analysis.sample.treatment
-    assert isinstance(dose, Dose)
-    received = dose.values[groups.rows]
     low, high = np.quantile(received, [0.02, 0.98])
     doses = round_edges(low, high, 25)
     family = "binomial" if ((outcome == 0) | (outcome == 1)).all() else "gaussian"
     df = 3 if len(np.unique(np.quantile(received, np.linspace(0, 1, 4)))) == 4 else 1  # A spline needs distinct knots.
-    curve = dose_response(groups.analysis, name, df, doses[(doses >= low) & (doses <= high)].tolist(), family=family)
-    return Summary("", [curve.plot(), Facts(curve.facts)])
-
-
-def _redacted(parts: Sequence[Part], disclosure: Disclosure) -> Iterator[Part]:
-    for part in parts:
-        if isinstance(part, Facts):
-            yield Facts([(label, disclosure.redact(words)) for label, words in part.items])
-        elif not (disclosure.private and isinstance(part, Grid) and "SE" not in "".join(part.columns)):
-            yield part  # A table with no standard errors is that of balance in subgroups, which names single levels.
+    model = weighting.regress(dose_formula(name, dose, df), family=family)
+    curve = model.curve(doses[(doses >= low) & (doses <= high)].tolist())
+    return [curve.plot(), Facts(curve.facts)]
 
 
 def _coefficients(analysis: PointAnalysis, disclosure: Disclosure, labels: Mapping[str, str]) -> Iterator[Part]:
@@ -152,7 +177,7 @@ def _coefficients(analysis: PointAnalysis, disclosure: Disclosure, labels: Mappi
         yield Paragraph("Withheld, since a level that is common overall can be rare within one subgroup's model.")
         return
     table = coefficient_table(analysis.fit.models, analysis.clusters)
-    rows = [row for row, term in enumerate(table["term"]) if disclosure.allows_coefficient(term)]
+    rows = [row for row, term in enumerate(table["term"]) if term in disclosure.open_coefficients]
     shown: dict[str, Any] = {"Model": [table["model"][row] for row in rows]} if "model" in table else {}
     shown["Term"] = [relabel(table["term"][row], labels) for row in rows]
     n_labels = len(shown)
@@ -161,5 +186,5 @@ def _coefficients(analysis: PointAnalysis, disclosure: Disclosure, labels: Mappi
         shown["p"] = [p_value(p) for p in table["p_value"][rows]]
     if rows:
         yield Grid(shown, n_labels)
-    if len(rows) < len(table["term"]):
+    if len(disclosure.open_columns) < len(disclosure.considered):
         yield Paragraph(f"Coefficients that could describe fewer than {SMALLEST_CELL} people are withheld.")

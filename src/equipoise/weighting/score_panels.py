@@ -1,13 +1,13 @@
 """The numbers behind the report's panels on one score. Rows reach the page only as totals over bins."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from equipoise.data.columns import Factor
+from equipoise.data.columns import Column, Factor
 from equipoise.diagnostics.prediction import calibration_table
 from equipoise.diagnostics.small_cells import cell_totals, exceptions, merge_bins, numbered, rounded
 from equipoise.lazy import cached_property
@@ -87,12 +87,12 @@ class ScoreBins:
         return list(in_parallel(lambda shown: self._strata(shown, *totals), list(self.disclosure.shown.values())))
 
     def _strata(self, shown: Shown, n: Array, mass: Array) -> dict[str, Any]:
-        values, before = shown.covariate.values, self.disclosure.groups.before
+        values, before = shown.read().values, self.disclosure.groups.before
         if isinstance(values, Factor):
             sums = cell_totals(values, self.cells, weights=before).reshape(len(values.levels), *n.shape)
         else:
             sums = self.totals(before * values)[None]
-        guarded = [counts.reshape(len(n), -1) for counts in self._guarded(shown)]
+        guarded = [counts.reshape(len(n), -1) for counts in self._guarded(values, shown.linked)]
         _, _, blocks, quintiles = self._merged
         starts, merged_blocks = merge_bins(np.hstack([n, *guarded]), self.disclosure.least, blocks)
         n, mass = np.add.reduceat(n, starts), np.add.reduceat(mass, starts)
@@ -105,12 +105,11 @@ class ScoreBins:
             "quintiles": 1 + quintiles[np.searchsorted(blocks, merged_blocks)],
         }
 
-    def _guarded(self, shown: Shown) -> Iterator[Array]:
+    def _guarded(self, values: Column, linked: Sequence[Factor]) -> Iterator[Array]:
         """The counts that a covariate's means would reveal, as (cells, any)."""
         if self.disclosure.private:
-            values = shown.covariate.values
             yield cell_totals(self.cells, values) if isinstance(values, Factor) else exceptions(values, self.cells)
-            yield from (cell_totals(self.cells, linked) for linked in shown.linked)
+            yield from (cell_totals(self.cells, finer) for finer in linked)
 
 
 def _round_number_between(lower: float, upper: float) -> float:

@@ -9,9 +9,11 @@ import numpy as np
 
 from equipoise.data.columns import Factor
 from equipoise.diagnostics.covariates import Covariate
+from equipoise.diagnostics.small_cells import numbered
 from equipoise.errors import OptionError
-from equipoise.numerics.arrays import Array, indicators, ratio
+from equipoise.numerics.arrays import Array, Codes, Mask, ratio
 from equipoise.numerics.moments import effective_sample_size
+from equipoise.numerics.threads import in_parallel
 from equipoise.report.output import write_files
 from equipoise.report.summary import Printable, Summary, fixed
 from equipoise.report.text_table import Row, TextTable
@@ -63,26 +65,32 @@ def table_one(
 ) -> TableOne:
     groups = Groups(analysis)
     labels, n_groups = groups.checked_labels(labels), len(groups.names)
-    member = indicators(groups.codes, n_groups)
     sets = (groups.before, groups.balancing)
-    cells = _Cells(np.array([weights * member for weights in sets]), member.sum(axis=1))
+    cells = _Cells.of(groups.factor, sets)
     sizes = np.array([effective_sample_size(weights, groups.codes, n_groups) for weights in sets])
     rows = [
         Row("n", [*(f"{n:,}" for n in cells.sizes), ""] * 2),
         Row("Effective sample size", [text for own in sizes for text in (*(fixed(size, 0) for size in own), "")]),
     ]
     chosen = groups.covariates(covariates)
-    for covariate in chosen:
-        rows += _covariate_rows(covariate, cells, labels)
+
+    def describe(name: str) -> tuple[list[Row], bool, bool]:
+        covariate = chosen[name]
+        return list(_covariate_rows(covariate, cells, labels)), covariate.is_flag, covariate.filled is not None
+
+    described = list(in_parallel(describe, list(chosen)))
+    rows += [row for own, _, _ in described for row in own]
 
     note = "SMD is the absolute standardised mean difference, over the pooled SD before weighting"
     note += "." if n_groups == 2 else ", of the two groups furthest apart."
     note += " Weighted counts are scaled to the size of their group."
     if analysis.options.sampling_weights is not None:
         note += " Both halves include the sampling weights."
-    if any(covariate.is_flag for covariate in chosen):
-        note += " A variable with no levels listed counts 1 or yes."
-    if any(covariate.filled is not None for covariate in chosen):
+    if analysis.recipe.lost is not None:
+        note += " Rows lost to follow-up count in n, and have no weight afterwards."
+    if any(is_flag for _, is_flag, _ in described):
+        note += " A variable with no levels listed counts those with 1 or yes."
+    if any(incomplete for _, _, incomplete in described):
         note += " Means leave out missing values."
     names = [*groups.labelled(labels), "SMD"]
     headings = [(stage, name) for stage in ("Before weighting", "After weighting") for name in names]
@@ -91,23 +99,45 @@ def table_one(
 
 @dataclass(frozen=True, eq=False)
 class _Cells:
-    weights: Array  # (before and after, groups, n)
-    sizes: Array
+    rows: list[Codes]  # Those of each group.
+    weights: list[Array]  # For each group, (before and after, its rows).
 
-    def numbers(self, values: Array, known: Array | float) -> list[str]:
-        weights = self.weights * known
-        shares = ratio(weights, weights.sum(axis=-1, keepdims=True))
-        means = shares @ values
-        variances = np.vecdot(shares, np.square(values - means[..., None]))
-        sds = np.sqrt(ratio(variances, 1 - np.vecdot(shares, shares)))  # With equal weights, the divisor is n − 1.
+    @classmethod
+    def of(cls, groups: Factor, sets: Sequence[Array]) -> "_Cells":
+        rows = [np.flatnonzero(groups.codes == group) for group in range(len(groups.levels))]
+        return cls(rows, [np.array([weights[own] for weights in sets]) for own in rows])
+
+    @property
+    def sizes(self) -> Array:
+        return np.array([len(own) for own in self.rows])
+
+    def numbers(self, values: Array, filled: Mask | None) -> list[str]:
+        found = []
+        for rows, weights in zip(self.rows, self.weights, strict=True):
+            own, weights = values[rows], weights if filled is None else weights * ~filled[rows]
+            centre, total = own[0], weights.sum(axis=1)  # Sums of squares are safe about one of the values.
+            own -= centre
+            mean = ratio(weights @ own, total)
+            variance = np.maximum(ratio(weights @ np.square(own), total) - np.square(mean), 0)
+            found.append((total, centre + mean, variance, ratio(np.vecdot(weights, weights), np.square(total))))
+        totals, means, variances, concentrations = np.transpose(found, (1, 2, 0))
+        sds = np.sqrt(ratio(variances, 1 - concentrations))  # With equal weights, the divisor is n − 1.
         decimals = int(np.clip(2 - np.floor(np.log10(sds[0].max() or 1)), 0, 6))
         texts = np.vectorize(lambda mean, sd: f"{fixed(mean, decimals)} ({fixed(sd, decimals)})")(means, sds)
-        return _with_differences(np.where(shares.any(axis=-1), texts, ""), means, variances[0])
+        return _with_differences(np.where(totals > 0, texts, ""), np.where(totals > 0, means, np.nan), variances[0])
 
-    def counts(self, rows: Array) -> list[str]:
-        shares = ratio(self.weights @ rows, self.weights.sum(axis=-1))
+    def counts(self, factor: Factor, filled: Mask | None = None) -> list[list[str]]:
+        """The cells of each level."""
+        found = []
+        for rows, weights in zip(self.rows, self.weights, strict=True):
+            codes = factor.codes[rows].astype(np.intp)
+            known = weights if filled is None else weights * ~filled[rows]
+            totals = np.array([np.bincount(codes, own, len(factor.levels)) for own in known])
+            found.append(ratio(totals, weights.sum(axis=1, keepdims=True)))
+        shares = np.transpose(found)  # (levels, before and after, groups)
         texts = np.vectorize(lambda n, share: f"{n:,.0f} ({100 * share:.1f})")(shares * self.sizes, shares)
-        return _with_differences(texts, shares, np.maximum(shares[0] * (1 - shares[0]), 0))
+        variances = np.maximum(shares[:, 0] * (1 - shares[:, 0]), 0)
+        return [_with_differences(*level) for level in zip(texts, shares, variances, strict=True)]
 
 
 def _with_differences(texts: Array, means: Array, variances: Array) -> list[str]:
@@ -118,14 +148,14 @@ def _with_differences(texts: Array, means: Array, variances: Array) -> list[str]
 
 def _covariate_rows(covariate: Covariate, cells: _Cells, labels: Mapping[str, str]) -> Iterator[Row]:
     name, values, filled = covariate.name, covariate.values, covariate.filled
-    label, known = labels.get(name, name), True if filled is None else ~filled
+    label = labels.get(name, name)
     if not isinstance(values, Factor):
-        yield Row(f"{label}, mean (SD)", cells.numbers(values, known))
+        yield Row(f"{label}, mean (SD)", cells.numbers(values, filled))
     elif covariate.is_flag and not any(f"{name}[{level}]" in labels for level in values.levels):
-        yield Row(f"{label}, n (%)", cells.counts((values.codes == 1) & known))
+        yield Row(f"{label}, n (%)", cells.counts(values, filled)[1])
     else:
         yield Row(f"{label}, n (%)", [""] * (2 * len(cells.sizes) + 2))
-        for i, level in enumerate(values.levels):
-            yield Row(labels.get(f"{name}[{level}]", str(level)), cells.counts((values.codes == i) & known), label)
+        for level, own in zip(values.levels, cells.counts(values, filled), strict=True):
+            yield Row(labels.get(f"{name}[{level}]", str(level)), own, label)
     if filled is not None:
-        yield Row("missing, n (%)", cells.counts(filled), label)
+        yield Row("missing, n (%)", cells.counts(numbered(filled, 2))[1], label)

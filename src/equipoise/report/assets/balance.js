@@ -1,11 +1,14 @@
 // The Love plot.
 
+const some = (names) => names.slice(0, 12).join(", ") + (names.length > 12 ? ` and ${names.length - 12} more` : "");
+
 panels.balance = (panel) => {
-  const { title, limit, rows: table, withheld, merged } = view().balance;
+  const { title, limit, rows: table, withheld, merged, partial } = view().balance;
   const notes = [
-    merged.length && `Rare levels of ${merged.join(", ")} are merged here; the verdict checks each of them.`,
+    partial && `These are the ${table.length} least balanced, before or after weighting.`,
+    merged.length && `Rare levels of ${some(merged)} are merged here; the verdict checks each of them.`,
     withheld.length &&
-      `Not drawn, since they would describe fewer than ${data.least} people in an arm: ${withheld.join(", ")}. The verdict checks them too.`,
+      `Not drawn, since they would describe fewer than ${data.least} people in an arm: ${some(withheld)}. The verdict checks them too.`,
     data.groups.length > 2 && title.includes("difference") && "Each difference is between the two arms furthest apart.",
   ].filter(Boolean);
   const note = notes.length && html("p", { class: "note" }, notes.join(" "));
@@ -19,6 +22,7 @@ panels.balance = (panel) => {
     { text: "Before weighting", colour: GREY, shape: 0 },
     { text: "After weighting", colour: data.colours[0], shape: 1 },
   ];
+  panel.classList.toggle("tall", table.length > 50); // Other panels then stack beside it.
   const height = Math.max(16 * table.length, Math.min(30 * table.length, 290));
   const chart = new Chart(panel, { x: { domain: [0, edge], title }, y: { levels: table.map(([name]) => name) }, legend, height });
   chart.line([[limit, 0], [limit, table.length]], { "stroke-dasharray": "4 3" });

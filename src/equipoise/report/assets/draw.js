@@ -41,8 +41,8 @@ ruler.font = `12px ${FONT}`;
 const textWidth = (text) => ruler.measureText(text).width;
 
 function shortened(text, room) {
-  const letters = [...text];
   if (textWidth(text) <= room) return text;
+  const letters = [...text].slice(0, 200);
   while (letters.length > 1 && textWidth(`${letters.join("")}…`) > room) letters.pop();
   return `${letters.join("")}…`;
 }
@@ -63,12 +63,25 @@ function symbol(shape, x, y, r) {
 function ticksOf(axis, count) {
   if (axis.levels) return axis.levels.map((text, i) => ({ at: i + 0.5, text }));
   const [low, high] = axis.domain;
+  if (axis.logged) return logTicks(low, high, count);
   const rough = (high - low) / Math.max(count, 2);
   const step = [1, 2, 5, 10].map((m) => m * 10 ** Math.floor(Math.log10(rough))).find((size) => size >= 0.8 * rough);
   const first = Math.ceil(low / step - 1e-9);
   const values = positions(Math.floor(high / step + 1e-9) - first + 1).map((i) => (first + i) * step);
   const format = axis.format ?? ((value) => brief(value, 10, Math.max(-low, high) >= 1e4));
   return values.map((at) => ({ at, text: format(at) }));
+}
+
+// For an axis of base-10 logarithms: the finest round values that leave room for their labels.
+function logTicks(low, high, count) {
+  const decades = positions(Math.floor(high) - Math.floor(low) + 1).map((i) => 10 ** (Math.floor(low) + i));
+  const choices = [[1, 1.1, 1.25, 1.5, 2, 3, 4, 5, 6, 7, 8, 9], [1, 1.5, 2, 3, 5, 7], [1, 2, 5], [1]].map((steps) =>
+    decades
+      .flatMap((decade) => steps.map((step) => ({ at: Math.log10(step * decade), text: brief(step * decade) })))
+      .filter(({ at }) => at >= low && at <= high),
+  );
+  const ticks = choices.find((own) => own.length <= count + 2) ?? choices.at(-1);
+  return ticks.filter((_, i) => i % Math.ceil(ticks.length / (count + 2)) === 0);
 }
 
 function padded([low, high], share = 0.05) {
@@ -81,7 +94,7 @@ class Chart {
   constructor(panel, { x, y, legend = [], height = 230, right = 14 }) {
     this.host = panel.querySelector(".chart");
     const width = Math.max(this.host.clientWidth, 260);
-    const yTicks = ticksOf(y, height / 45);
+    const yTicks = ticksOf(y, height / 38);
     const room = Math.min(0.4 * width, Math.max(0, ...yTicks.map((tick) => textWidth(tick.text))));
     this.left = room + (y.title ? 32 : 12);
     this.right = width - right;

@@ -26,7 +26,7 @@ function drawDensities(panel, x, y, tiles, marks = []) {
     for (const box of boxes) {
       const paint = { fill: data.colours[group], "fill-opacity": (density(box) / densest) ** 0.5, stroke: "white", "stroke-width": 0.5 };
       const drawn = chart.box(edgeOf(x, box[0]), edgeOf(x, box[1]), edgeOf(y, box[2]), edgeOf(y, box[3]), paint);
-      drawn.append(svg("title", {}, `About ${counted(box[4])} people with ${data.groups[group]}`));
+      drawn.append(svg("title", {}, `About ${counted(box[4])} people: ${data.groups[group]}`));
     }
     const middle = (axis, bin) => (edgeOf(axis, bin) + edgeOf(axis, bin + 1)) / 2;
     chart.points((marks[group] ?? []).map(([xBin, yBin]) => [middle(x, xBin), middle(y, yBin)]), "cross", INK, 4);
@@ -76,7 +76,7 @@ panels.plane = (panel) => {
 panels.risk = (panel) => {
   const { score } = view();
   const risk = score.risks[state.outcome];
-  const title = `Predicted ${data.outcomes[state.outcome]} if ${data.groups[data.reference]}`;
+  const title = `Predicted ${data.outcomes[state.outcome]}`;
   if (rows) {
     const predicted = rows.untreated[state.outcome];
     const y = { domain: padded(extent(predicted), 0.03), title };

@@ -20,13 +20,18 @@ panels.overlap = (panel) => {
 
   const outside = support.length ? [[edges[0], support[0]], [support[1], edges.at(-1)]] : [[edges[0], edges.at(-1)]];
   for (const [from, to] of outside) chart.stripe(from, to, { fill: INK, opacity: 0.09 });
+  chart.stripe(...bandScores(score), BAND);
   heights.forEach((own, group) => {
     const colour = data.colours[group];
     if (!mirrored) return chart.steps(edges, own, { stroke: colour, "stroke-dasharray": DASHES[group % DASHES.length] });
-    const paint = { fill: colour, opacity: 0.8, stroke: "white", "stroke-width": 0.6 };
-    own.forEach((height, bin) => chart.box(edges[bin], edges[bin + 1], 0, group ? height : -height, paint));
+    own.forEach((height, bin) => {
+      const inside = bin >= state.band[0] && bin < state.band[1];
+      // An outline would hide the low bars of the tails.
+      const paint = { fill: colour, opacity: inside ? 1 : 0.7, stroke: height > 0.04 * top ? "white" : "none", "stroke-width": 0.6 };
+      chart.box(edges[bin], edges[bin + 1], 0, group ? height : -height, paint);
+    });
   });
-  chart.stripe(...bandScores(score), BAND);
+  chart.stripe(...bandScores(score), { ...BAND, fill: "none" });
   if (rows) markSelected(chart, [score.values[state.selected], 0]);
 
   const inBand = data.groups.map((_, group) => sum(byGroup(score.n.slice(...state.band), group)));
@@ -55,7 +60,7 @@ panels.calibration = (panel) => {
   const domain = [0, Math.min(1, 1.05 * Math.max(...upper, ...means))];
   const chart = new Chart(panel, {
     x: { domain, title: "Mean score" },
-    y: { domain, title: `Share with ${data.groups[score.arm]}` },
+    y: { domain, title: `Share in the arm: ${data.groups[score.arm]}` },
     height: 260,
   });
   const colour = data.colours[score.arm];
@@ -76,8 +81,10 @@ panels.weights = (panel) => {
     counted(ess[group]),
     largest[group].slice(0, 3).map((weight) => brief(weight, 3)).join(", "),
   ]);
-  const key = "Pale marks are the mean weights of bins, sized by their counts. Solid ones are each arm's five largest.";
-  readout(panel, htmlTable(["Group", "Rows", "ESS", "Largest weights"], table), score && !rows && html("p", { class: "note" }, key));
+  const key = score
+    ? "Pale marks are the mean weights of bins, sized by their counts. Solid ones are each arm's five largest."
+    : "Marks are each group's five largest weights. The first bar also holds all weights below the axis.";
+  readout(panel, htmlTable(["Group", "Rows", "ESS", "Largest weights"], table), !(score && rows) && html("p", { class: "note" }, key));
 };
 
 function drawWeightsAgainstScore(panel) {
@@ -95,15 +102,16 @@ function drawWeightsAgainstScore(panel) {
   if (rows) scatter(chart, (row) => [score.values[row], weights[row]]);
 }
 
+// A lane for each group, on a log scale.
 function drawWeightHistogram(panel) {
   const { spread, largest, weights } = view();
-  const heights = spread.map(({ edges, n }) => densityOf(edges, n));
-  const top = 1.05 * Math.max(...heights.flat());
-  const x = { domain: [0, 1.02 * Math.max(spread[0].edges.at(-1), ...largest.flat())], title: "Weight" };
-  const chart = new Chart(panel, { x, y: { domain: [0, top], title: "Density" }, legend: groupLegend() });
-  data.colours.forEach((colour, group) => {
-    chart.steps(spread[group].edges, heights[group], { stroke: colour, "stroke-dasharray": DASHES[group % DASHES.length] });
-    chart.points(largest[group].map((weight) => [weight, 0.05 * top * (1 + (group % 8))]), group, colour, 3);
+  const x = { domain: [spread[0].edges[0], spread[0].edges.at(-1)], title: "Weight (log scale)", logged: true };
+  const chart = new Chart(panel, { x, y: { levels: data.groups }, height: Math.max(220, 60 * data.groups.length) });
+  spread.forEach(({ edges, n }, group) => {
+    const heights = densityOf(edges, n);
+    const [colour, floor, top] = [data.colours[group], group + 0.95, Math.max(...heights)];
+    heights.forEach((height, bin) => chart.box(edges[bin], edges[bin + 1], floor, floor - (0.85 * height) / top, { fill: colour, opacity: 0.7 }));
+    chart.points(largest[group].map((weight) => [Math.log10(weight), group + 0.5]), group, colour, 3.5, { stroke: "white" });
   });
-  if (rows) markSelected(chart, [weights[state.selected], 0]);
+  if (rows) markSelected(chart, [Math.log10(weights[state.selected]), rows.groups[state.selected] + 0.5]);
 }

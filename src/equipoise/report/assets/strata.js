@@ -54,7 +54,7 @@ panels.band = (panel) => {
 
   const inBand = (row) => score.values[row] >= low && score.values[row] <= high;
   const listed = rows && !measure.isShare ? positions(rows.ids.length).filter(inBand) : [];
-  const x = measureAxis(measure, summaries, listed.map((row) => valueOf(measure, row)));
+  const x = measureAxis(measure, summaries, [...listed, ...(rows ? [state.selected] : [])].map((row) => valueOf(measure, row)));
   const chart = new Chart(panel, { x, y: { levels: ["Everyone", "In the band"] }, legend: groupLegend(), height: 200 });
   const lane = (level, group) => level + 0.5 + (0.7 * (group + 0.5)) / data.groups.length - 0.35;
   if (listed.length) {
@@ -68,6 +68,9 @@ panels.band = (panel) => {
       if (Number.isFinite(point[0])) chart.points([point], group, data.colours[group], 7, { stroke: INK });
     });
   });
+  if (rows && !listed.includes(state.selected)) {
+    markSelected(chart, [valueOf(measure, state.selected), lane(Number(inBand(state.selected)), rows.groups[state.selected])]);
+  }
   const widened = low < score.edges[state.band[0]] || high > score.edges[state.band[1]];
   readout(
     panel,
@@ -85,7 +88,7 @@ panels.quintiles = (panel) => {
   const lasts = quintiles.map((_, i) => (quintiles[i + 1] ?? 6) - 1);
   const labels = quintiles.map((first, i) => (first === lasts[i] ? `${first}` : `${first}–${lasts[i]}`));
 
-  const own = rows && !measure.isShare ? [valueOf(measure, state.selected)] : [];
+  const own = rows ? [valueOf(measure, state.selected)] : [];
   const y = measureAxis(measure, summaries, own);
   const chart = new Chart(panel, { x: { levels: labels, title: "Quintile of the score" }, y, legend: groupLegend(), height: 180 });
   data.colours.forEach((colour, group) => {
