@@ -13,5 +13,7 @@ def progress(total: int, description: str) -> Iterator[Callable[[int], object]]:
     from tqdm import tqdm
 
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    with tqdm(total=total, desc=description, delay=QUIET_SECONDS, leave=False, disable=not watched) as bar:
+    with tqdm(
+        total=total, desc=description, delay=QUIET_SECONDS, leave=False, disable=not watched, unit_scale=total > 100_000
+    ) as bar:
         yield bar.update

@@ -1,11 +1,14 @@
 """Which rows an analysis can use: checks for missing and impossible values."""
 
 from collections.abc import Collection, Mapping
+from functools import reduce
 
 import numpy as np
 
 from equipoise.data.columns import Column, Factor, is_missing, refuse_disguised_numbers
 from equipoise.data.expressions import Scope
+from equipoise.data.streamed.scope import PackedMasks, StreamedScope
+from equipoise.data.streamed.table import StreamedColumns
 from equipoise.data.tables import Table
 from equipoise.errors import DataError, count, listing
 from equipoise.numerics.arrays import Array, Mask
@@ -14,8 +17,11 @@ from equipoise.numerics.blocks import sum_rows
 MISSING_RULES = ("error", "drop", "indicator")
 
 
-def find_missing(columns: Mapping[str, Column], used: Mask | None) -> dict[str, Mask]:
+def find_missing(columns: Mapping[str, Column], used: Mask | None) -> Mapping[str, Mask]:
     """Where each incomplete column is missing among the `used` rows. An infinite value there is an error."""
+    if isinstance(columns, StreamedColumns):
+        each = (find_missing({name: columns[name]}, used) for name in columns.doubtful)
+        return PackedMasks(item for found in each for item in found.items())
     floats = {name: c for name, c in columns.items() if not isinstance(c, Factor) and c.dtype.kind == "f"}
     # One quick pass clears most columns: a sum of squares is finite only if every value is, and none is vast.
     squares = np.zeros(0)
@@ -45,26 +51,33 @@ def missing_error(missing: Mapping[str, Mask], hint: str) -> DataError:
 
 def make_scope(columns: Mapping[str, Column], fillable: Collection[str], used: Mask | None, missing: str) -> Scope:
     """Apply the rule for missing values. Only the `fillable` columns, the covariates, can be filled in."""
-    first = next(iter(columns.values()))
-    n_rows = len(first.codes if isinstance(first, Factor) else first)
     found = find_missing(columns, used)
     if found and missing == "drop":
-        complete = ~np.logical_or.reduce(list(found.values()))
+        complete = ~reduce(np.logical_or, found.values())
         used = complete if used is None else used & complete
         if not used.any():
             raise missing_error(found, "That leaves no complete row. Leave out the emptiest columns.")
-        return Scope(columns, n_rows, used)
-    if essential := {name: rows for name, rows in found.items() if name not in fillable}:
+        return scope_of(columns, used)
+    if essential := {name: found[name] for name in found if name not in fillable}:
         hint = 'Pass missing="drop" to leave those rows out; only covariates can be filled in.'
         raise missing_error(found if missing == "error" else essential, hint)
     if found and missing == "error":
         raise missing_error(
             found, 'Pass missing="drop" to leave those rows out, or missing="indicator" to fill them in with a flag.'
         )
-    n_used = n_rows if used is None else used.sum()
+    scope = scope_of(columns, used, found)
+    n_used = scope.n_rows if used is None else used.sum()
     if empty := {name: rows for name, rows in found.items() if rows.sum() == n_used}:
         raise missing_error(empty, "There is nothing to fill them in from. Leave those columns out.")
-    return Scope(columns, n_rows, used, found)
+    return scope
+
+
+def scope_of(columns: Mapping[str, Column], used: Mask | None, incomplete: Mapping[str, Mask] | None = None) -> Scope:
+    """For columns that have been checked."""
+    if isinstance(columns, StreamedColumns):
+        return StreamedScope(columns, columns.table.n_rows, used, incomplete or {})
+    first = next(iter(columns.values()))
+    return Scope(columns, len(first.codes if isinstance(first, Factor) else first), used, incomplete or {})
 
 
 def as_numbers(name: str, column: Column, role: str) -> Array:

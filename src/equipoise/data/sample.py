@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from equipoise.data.design import Design, build_design
 from equipoise.data.expressions import Scope
 from equipoise.data.formula import Formula
-from equipoise.data.rows import find_missing, make_scope, missing_error
+from equipoise.data.rows import find_missing, make_scope, missing_error, scope_of
 from equipoise.data.sampling import Clusters
 from equipoise.data.tables import Table
 from equipoise.data.treatment import Arms, Treatment
@@ -49,12 +49,12 @@ class Sample:
         """For a later model on the `used` rows. It may fill in missing covariates, but can no longer drop rows."""
         if not variables:
             return Scope({}, self.n_rows, used)
-        columns = {name: self.table.column(name) for name in variables}
+        columns = self.table.columns(variables)
         if self.missing == "indicator":
             return make_scope(columns, variables, used, "indicator")
         if missing := find_missing(columns, used):
             raise missing_error(missing, 'Drop those rows before weighting, or weight with missing="indicator".')
-        return Scope(columns, self.n_rows, used)
+        return scope_of(columns, used)
 
     def design_for(self, formula: Formula, used: Mask | None) -> Design:
         """The design of another formula on this table."""

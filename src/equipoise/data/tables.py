@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 
 from equipoise.data.columns import Column, Factor, as_factor, tidy_labels
-from equipoise.errors import DataError, listing, suggestion
+from equipoise.errors import DataError, OptionError, count, listing, suggestion
 from equipoise.lazy import cached_property
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ class Table(ABC):
     """A snapshot of the caller's table, which later changes to the original do not reach."""
 
     library: Library
+    streamed = False  # It is read a part at a time, here or on a cluster.
 
     @property
     @abstractmethod
@@ -59,16 +60,35 @@ class Table(ABC):
             if not isinstance(name, str) or name not in self.names:
                 raise DataError(f"There is no column {name!r}.", suggestion(name, self.names))
 
+    def require_memory(self, feature: str) -> None:
+        """Refuse something that is not offered for a streamed table."""
+        if self.streamed:
+            raise self.refusal(feature)
+
+    def refusal(self, feature: str) -> OptionError:
+        return OptionError(
+            f"{feature} needs a table in memory, and this one of {count(self.n_rows)} is read a part at a time.",
+            "If the columns that it needs fit, load them: collect() a LazyFrame, compute() a Dask DataFrame, or open "
+            "Parquet with stream=False. Otherwise use a sample of the rows.",
+        )
+
+    def raw(self, name: str) -> Column:
+        """A column with its labels as they are spelt."""
+        self.require([name])
+        return self._read(name)
+
+    def columns(self, names: Iterable[str]) -> Mapping[str, Column]:
+        """Several variables. A streamed table reads one whenever it is looked up, and keeps none."""
+        return {name: self.column(name) for name in names}
+
     def column(self, name: str) -> Column:
         """A variable: numbers in their own dtype, without a copy where possible, or a factor."""
-        self.require([name])
-        column = self._read(name)
+        column = self.raw(name)
         return tidy_labels(name, column) if isinstance(column, Factor) else column
 
     def keys(self, name: str) -> Factor:
         """A column that identifies things, such as people or clusters. Its values are taken exactly as they are."""
-        self.require([name])
-        return as_factor(self._read(name))
+        return as_factor(self.raw(name))
 
     def frame(self, columns: Columns) -> Frame:
         """A result in the caller's library."""
@@ -86,12 +106,7 @@ class PandasTable(Table):
 
     @cached_property
     def names(self) -> Mapping[str, Any]:
-        keys = self.data.columns.tolist()
-        names = {str(key): key for key in keys}
-        if len(names) < len(keys):
-            repeated = [repr(name) for name, times in Counter(map(str, keys)).items() if times > 1]
-            raise DataError(f"More than one column is named {listing(repeated)}.", "Give each column its own name.")
-        return names
+        return named_columns(self.data.columns)
 
     @property
     def n_rows(self) -> int:
@@ -136,6 +151,16 @@ class PolarsTable(Table):
         return read_series(self.data.get_column(name))
 
 
+def named_columns(index: "pd.Index") -> dict[str, Any]:
+    """Each key of a pandas table's columns, by its name as text."""
+    keys = index.tolist()
+    names = {str(key): key for key in keys}
+    if len(names) < len(keys):
+        repeated = [repr(name) for name, times in Counter(map(str, keys)).items() if times > 1]
+        raise DataError(f"More than one column is named {listing(repeated)}.", "Give each column its own name.")
+    return names
+
+
 def read_series(series: "pl.Series") -> Column:
     import polars as pl
 
@@ -171,6 +196,8 @@ def open_table(data: Any, expected: Collection[str] = ()) -> Table:
 
 def _adapt(data: Any, expected: Collection[str]) -> Table:
     from equipoise.data.files import File, read
+    from equipoise.data.streamed.parts import part_rows
+    from equipoise.data.streamed.table import stream
 
     if isinstance(data, Table):
         return data
@@ -180,12 +207,20 @@ def _adapt(data: Any, expected: Collection[str]) -> Table:
     pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
     if pandas and isinstance(data, pandas.DataFrame):
         return PandasTable(data.copy(deep=pandas.__version__.startswith("2.")))  # From 3.0 it copies on write.
+    if (dask := sys.modules.get("dask.dataframe")) and isinstance(data, dask.DataFrame):
+        from equipoise.data.streamed.cluster import Cluster, DaskSource
+
+        return stream(DaskSource(data.copy()), expected, Cluster())
     import polars as pl
 
+    if isinstance(data, pl.LazyFrame):
+        from equipoise.data.streamed.lazy_frame import LazySource
+
+        return stream(LazySource(data.clone(), part_rows(expected)), expected)
     if isinstance(data, pl.DataFrame):
         return PolarsTable(data.clone())
     if arrow and isinstance(data, arrow.Table | arrow.RecordBatch):
         return PolarsTable(pl.DataFrame(data), "arrow")
     raise DataError(
-        f"Cannot read data of type {type(data).__name__}.", "Pass a pandas, Polars or Arrow table, or a path."
+        f"Cannot read data of type {type(data).__name__}.", "Pass a pandas, Polars, Arrow or Dask table, or a path."
     )

@@ -45,6 +45,8 @@ METHODS: dict[str, type[Method]] = {
     )
 }
 
+STREAMED = (GLM, CBPS, IPT, Entropy, SBW, Scores, Weights)  # They need only sums over blocks of rows.
+
 
 def resolve_method(method: Any) -> Method:
     """The method that a name, a scikit-learn estimator, or a mapping of a `name` and options stands for."""

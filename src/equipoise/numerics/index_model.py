@@ -7,15 +7,13 @@ import numpy as np
 
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, multiply
-from equipoise.numerics.blocks import InMemory, Matrix
+from equipoise.numerics.blocks import PILOT_ROWS, Matrix
 from equipoise.numerics.lasso import Lasso
 from equipoise.numerics.linear import independent_columns, invert, restrict
 from equipoise.numerics.newton import Metric, Smooth, Solution, descend
 from equipoise.numerics.products import cross, gram, linear_index
 from equipoise.numerics.stages import add
 from equipoise.numerics.threads import serial_blas
-
-PILOT_ROWS = 32_768
 
 
 class RowLoss(Protocol):
@@ -213,10 +211,10 @@ def _pilot(objective: MeanLoss, origin: Array) -> IndexModel | None:
     n_rows = objective.matrix.shape[-1]
     if n_rows < 4 * PILOT_ROWS or objective.case_weights.ndim > 1:
         return None
-    rows = np.sort(np.random.default_rng(0).integers(n_rows, size=PILOT_ROWS))
+    rows, matrix = objective.matrix.subsample()
     subsample = replace(
         objective,
-        matrix=InMemory(objective.matrix.take(rows)),
+        matrix=matrix,
         responses=tuple(response[..., rows] for response in objective.responses),
         case_weights=objective.case_weights[rows],
         counted=None if objective.counted is None else objective.counted[..., rows],

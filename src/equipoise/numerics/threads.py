@@ -6,10 +6,11 @@ fixed pieces of work keeps every answer the same on any machine size, and is fas
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ContextDecorator
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +20,8 @@ from equipoise.errors import OptionError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+MAX_LARGE_ITEMS = 8
 
 _thread = threading.local()
 
@@ -75,11 +78,32 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> It
 
     Floating-point warnings are off: a trial step may overflow, and callers check what they keep.
     """
-
-    def quietly(item: Item) -> Result:
-        with np.errstate(all="ignore"):
-            return function(item)
-
     alone = len(items) < 2 or getattr(_thread, "in_pool", False) or (threads := thread_count()) == 1
+    quietly = partial(_quietly, function)
     with serial_blas:
         yield from map(quietly, items) if alone else _pool(threads).map(quietly, items)
+
+
+def in_turn(function: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+    """`in_parallel` for items or results so large that only a few may exist at once."""
+    threads, quietly = min(thread_count(), MAX_LARGE_ITEMS), partial(_quietly, function)
+    pending: deque[Future[Result]] = deque()
+    with serial_blas:
+        if threads == 1 or getattr(_thread, "in_pool", False):
+            yield from map(quietly, items)
+            return
+        try:
+            for item in items:
+                pending.append(_pool(thread_count()).submit(quietly, item))
+                if len(pending) > threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
+
+
+def _quietly(function: Callable[[Item], Result], item: Item) -> Result:
+    with np.errstate(all="ignore"):
+        return function(item)

@@ -1,5 +1,7 @@
 """From a table and options to a recipe. Every check of the input happens here, before anything is fitted."""
 
+from typing import Any
+
 import numpy as np
 
 from equipoise.data.columns import Column, Factor, as_factor
@@ -14,7 +16,7 @@ from equipoise.data.treatment import Arms, Treatment, code_treatment
 from equipoise.errors import DataError, OptionError, count, listing
 from equipoise.methods.base import Method
 from equipoise.methods.estimands import make_estimand
-from equipoise.methods.registry import resolve_method
+from equipoise.methods.registry import STREAMED, resolve_method
 from equipoise.numerics.arrays import Array, Mask, constant
 from equipoise.weighting.factors import DoseNumerator, FactorModel, FixedNumerator, OwnProbability
 from equipoise.weighting.options import WeightOptions
@@ -27,6 +29,8 @@ def prepare(table: Table, options: WeightOptions, eligible: Mask | None = None) 
     numerator = parse_terms(options.stabilize) if isinstance(options.stabilize, str) else Formula(())
     censoring = None if options.censoring is None else parse_formula(options.censoring)
     formulas = [formula, numerator] if censoring is None else [formula, numerator, censoring]
+    if not isinstance(method, STREAMED):
+        table.require_memory(f"The method {method.name!r}")
     scope, case_weights = read_columns(table, options, formulas, method.columns(), eligible)
 
     name = str(formula.response)
@@ -38,6 +42,8 @@ def prepare(table: Table, options: WeightOptions, eligible: Mask | None = None) 
         reference=options.reference,
         treatment_type=options.treatment_type,
     )
+    if not isinstance(treatment, Arms):
+        table.require_memory("A continuous treatment")
     method.check(treatment, options.estimand)
     estimand = make_estimand(options.estimand, treatment)
     cluster, strata = (None if key is None else table.keys(key) for key in (options.cluster, options.strata))
@@ -67,16 +73,19 @@ def read_columns(
     table: Table, options: WeightOptions, formulas: list[Formula], others: tuple[str, ...], eligible: Mask | None
 ) -> tuple[Scope, Array]:
     """The columns that these formulas and options name, with the rule for missing values applied; and case weights."""
+    if type(options) is not WeightOptions:
+        table.require_memory("Weighting over time")
     responses = [formula.response for formula in formulas if formula.response is not None]
     essential = [*responses, *others, *([] if options.by is None else [options.by])]
     keys = [name for name in (options.cluster, options.strata, options.id) if name is not None]
     covariates = [name for formula in formulas for name in formula.variables]
-    columns: dict[str, Column] = {name: table.column(name) for name in dict.fromkeys([*essential, *covariates])}
+    columns: Any = table.columns(dict.fromkeys([*essential, *covariates]))
     columns |= {name: table.keys(name) for name in keys if name not in columns}
 
     case_weights = constant(1.0, table.n_rows)
     if (name := options.sampling_weights) is not None:
-        case_weights = columns[name] = as_numbers(name, table.column(name), "the sampling weight").copy()
+        case_weights = as_numbers(name, table.column(name), "the sampling weight").copy()
+        columns |= {name: case_weights}
         refuse_negative(name, case_weights, "the sampling weight")
         essential.append(name)
         if not case_weights.all():

@@ -25,6 +25,7 @@ from equipoise.weighting.effect import Effect, Effects
 from equipoise.weighting.estimating import estimate_effects
 from equipoise.weighting.fit_and_balance import FitAndBalance, fit_and_balance
 from equipoise.weighting.imputation import PooledWeighting, weight_imputed
+from equipoise.weighting.learnt_adjustment import read_learner
 from equipoise.weighting.options import WeightOptions
 from equipoise.weighting.overlap import Overlap
 from equipoise.weighting.paragraph import methods_paragraph
@@ -69,7 +70,8 @@ def weight(  # type: ignore[misc]  # The overloads leave the options to this sig
     """Fit weights that make the arms of a treatment resemble one target population. No outcome is read.
 
     Args:
-        data: A pandas, Polars or Arrow table, or the path of a file; or a list of them, multiply imputed.
+        data: A pandas, Polars or Arrow table, or the path of a file; or a list of them, multiply imputed. A Polars
+            LazyFrame, large Parquet and a Dask DataFrame are read a part at a time.
         formula: The treatment and its confounders, as `"treat ~ age + I(age**2) + C(region)"`.
         treatment: With `covariates`, plain column names in place of a formula.
         covariates: See `treatment`.
@@ -269,6 +271,8 @@ class Weighting(Printable):
             level: The interval's coverage.
         """
         options = {name: value for name, value in locals().items() if name not in ("self", "outcome")}
+        if read_learner(self.analysis, adjust)[0] is not None:
+            self.analysis.sample.table.require_memory("A learner in adjust=")
         return estimate_effects(self.analysis, outcome, **options)
 
     def regress(
@@ -293,6 +297,7 @@ class Weighting(Printable):
             se: As for `effect`.
             level: The intervals' coverage.
         """
+        self.analysis.sample.table.require_memory("regress()")
         return regress(
             self.analysis, formula, family=family, link=link, offset=offset, levels=levels, se=se, level=level
         )
@@ -364,6 +369,7 @@ class Weighting(Printable):
             se: `"sandwich"`, `"fixed"`, `"bootstrap"` or a `Bootstrap`.
             level: The intervals' coverage.
         """
+        self.analysis.sample.table.require_memory("survival()")
         return survival(
             self.analysis, time=time, event=event, cause=cause, entry=entry, censoring=censoring, se=se, level=level
         )

@@ -1,0 +1,1 @@
+"""Tables that are never held whole: they are read a part at a time, here or on a cluster."""
