@@ -126,3 +126,11 @@ def test_simulate(tmp_path):
     )
     expected = eq.simulate(n=200, draws=30, strength=[0.5, 1.0], weights=["glm"]).table
     assert pl.read_csv(tmp_path / "simulation.csv")["bias"].to_list() == pytest.approx(expected["bias"].to_list())
+
+
+def test_a_subgroup_column_may_share_its_name_with_a_key(cohort, tmp_path, capsys):
+    cohort.rename({"region": "level"}).write_csv(tmp_path / "in.csv")
+    flags = ["--formula", "treat ~ age", "--outcome", "y", "--subgroups", "level", "--json"]
+    assert main(["run", str(tmp_path / "in.csv"), *flags]) == 0
+    found = [(row["by"], row["subgroup"], row["level"]) for row in json.loads(capsys.readouterr().out)["effects"]]
+    assert found == [("level", region, 0.95) for region in cohort["region"].unique().sort()]

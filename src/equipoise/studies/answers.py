@@ -1,14 +1,15 @@
 """Putting a study's questions to its weighting."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from equipoise.data.tables import Columns
 from equipoise.errors import OptionError
 from equipoise.report.figure import Figure
+from equipoise.report.page import Result
 from equipoise.report.summary import Facts, Summary
-from equipoise.studies.questions import Question, RegressionFollowUp
+from equipoise.studies.questions import KINDS, Question, RegressionFollowUp
 from equipoise.studies.records import table_rows
 from equipoise.weighting.effect import Effect
 from equipoise.weighting.presenting import JointTest
@@ -25,44 +26,62 @@ class Answer:
     effect: Effect | None = None  # The report opens with these.
     names_people: bool = False  # It must stay out of the report.
     plot: Callable[[], Figure] | None = None
+    source: Any = None  # The effect, regression or survival analysis that it follows from.
+    outcomes: Sequence[str] = ()
 
-    def illustrated(self) -> Summary | None:
-        """What it adds to the report."""
+    def illustrated(self) -> Result | None:
+        """What it adds to the report, which opens with all but the follow-ups to an effect."""
         if self.summary is None or self.effect is not None or self.names_people:
             return None
-        return self.summary if self.plot is None else replace(self.summary, parts=[self.plot(), *self.summary.parts])
+        content = self.summary if self.plot is None else replace(self.summary, parts=[self.plot(), *self.summary.parts])
+        return Result(content, self.outcomes, self.source, opens=not isinstance(self.source, Effect))
 
 
 def answer(question: Question, weighting: Any) -> Iterator[Answer]:
     """`weighting` is of any kind: one table or imputed ones, at one time or over many."""
-    return {"effects": _effects, "regressions": _regression, "survival": _survival}[question.kind](question, weighting)
+    method = getattr(weighting, KINDS[question.kind])
+    if question.kind == "effects":
+        asked = [({**question.arguments, "outcome": outcome}, [outcome]) for outcome in question.outcomes]
+    else:
+        asked = [({**question.arguments}, question.outcomes)]
+    follow = {"effects": _effect, "regressions": _regression, "survival": _survival}[question.kind]
+    for arguments, outcomes in asked:
+        source = method(**arguments)
+        yield from (replace(found, source=source, outcomes=outcomes) for found in follow(question, source))
 
 
-def _effects(question: Question, weighting: Any) -> Iterator[Answer]:
+def _effect(question: Question, effect: Any) -> Iterator[Answer]:
+    wanted, outcome = question.follow_up, effect.outcome
+    about = {"outcome": outcome, "measure": "quantile" if effect.layout.quantiles else "mean"}
+    how = {"scale": effect.scale, "estimator": effect.estimator, "se_kind": effect.estimates.kind}
+    how |= {"level": effect.level, "notes": effect.notes, "means": table_rows(_keyed(effect, effect.mean_columns))}
+    if effect.layout.subgroups is not None:
+        about["by"] = effect.layout.subgroups.name
+    yield Answer(effect.describe([], None), "effects", _rows(_keyed(effect, effect.columns), about, how), effect)
+    about = {"outcome": outcome}
+    if effect.layout.subgroups is not None:
+        yield replace(_test(effect.heterogeneity, about), summary=None)
+    if wanted.e_value:
+        yield _plain(effect.e_value(), "e_values", about)
+    if wanted.sensitivity is not False:
+        bounds = effect.sensitivity(None if wanted.sensitivity is True else wanted.sensitivity)
+        tables = {"bounds": bounds.columns, "tipping": bounds.tipping_columns}
+        tables["covariates"] = bounds.covariate_columns
+        record = about | {name: table_rows(columns) for name, columns in tables.items()}
+        yield Answer(_without_verdict(bounds.summary()), "sensitivity", [record], plot=bounds.plot)
+    if wanted.influence:
+        yield replace(_plain(effect.influence(wanted.influence), "influence", about), names_people=True)
+
+
+def _keyed(effect: Effect, columns: Columns) -> Columns:
+    """A table leads with the subgroups under the user's name for them, which could be one of our keys."""
+    if effect.layout.subgroups is None:
+        return columns
+    return dict(zip(["subgroup", *list(columns)[1:]], columns.values(), strict=True))
+
+
+def _regression(question: Question, model: Any) -> Iterator[Answer]:
     wanted = question.follow_up
-    for outcome in question.outcomes:
-        effect = weighting.effect(**{**question.arguments, "outcome": outcome})
-        about = {"outcome": outcome, "measure": "quantile" if effect.layout.quantiles else "mean"}
-        how = {"scale": effect.scale, "estimator": effect.estimator, "se_kind": effect.estimates.kind}
-        how |= {"level": effect.level, "notes": effect.notes, "means": table_rows(effect.mean_columns)}
-        yield Answer(effect.describe([], None), "effects", _rows(effect.columns, about, how), effect)
-        about = {"outcome": outcome}
-        if effect.layout.subgroups is not None:
-            yield replace(_test(effect.heterogeneity, about), summary=None)
-        if wanted.e_value:
-            yield _plain(effect.e_value(), "e_values", about)
-        if wanted.sensitivity is not False:
-            bounds = effect.sensitivity(None if wanted.sensitivity is True else wanted.sensitivity)
-            tables = {"bounds": bounds.columns, "tipping": bounds.tipping_columns}
-            tables["covariates"] = bounds.covariate_columns
-            record = about | {name: table_rows(columns) for name, columns in tables.items()}
-            yield Answer(_without_verdict(bounds.summary()), "sensitivity", [record], plot=bounds.plot)
-        if wanted.influence:
-            yield replace(_plain(effect.influence(wanted.influence), "influence", about), names_people=True)
-
-
-def _regression(question: Question, weighting: Any) -> Iterator[Answer]:
-    wanted, model = question.follow_up, weighting.regress(**question.arguments)
     about = {"outcome": model.outcome, "formula": question.arguments["formula"]}
     how = {"se_kind": model.estimates.kind, "level": model.level}
     yield Answer(_without_verdict(model.summary()), "coefficients", _rows(model.columns, about, how))
@@ -95,8 +114,8 @@ def _has_dose(model: Regression) -> bool:
     )
 
 
-def _survival(question: Question, weighting: Any) -> Iterator[Answer]:
-    wanted, survival = question.follow_up, weighting.survival(**question.arguments)
+def _survival(question: Question, survival: Any) -> Iterator[Answer]:
+    wanted = question.follow_up
     about = {"outcome": survival.event}
     yield Answer(_without_verdict(survival.summary()), "effects", [], plot=survival.plot)
     if wanted.at is not None:

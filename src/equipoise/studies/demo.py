@@ -15,6 +15,7 @@ from equipoise.weighting.options import WeightOptions
 from equipoise.weighting.weighting import weight
 
 N_PEOPLE = 5_000
+LABELS = {"smoker": "smoking", "smoker[0]": "Non-smokers", "smoker[1]": "Smokers", "cvd": "cardiovascular disease"}
 
 
 def run_demo(seed: int = 0) -> Results:
@@ -22,7 +23,7 @@ def run_demo(seed: int = 0) -> Results:
     cohort = simulate_cohort(N_PEOPLE, np.random.default_rng(seed))
     table = make_frame(cohort, "polars")
     question = make_question("effects", {"outcome": "cvd"}, over_time=False)
-    report = ReportOptions(participants=True, true_scores="true_score")
+    report = ReportOptions(participants=True, labels=LABELS, true_scores="true_score")
     results = run_study(Study((table,), options, (question,), report=report))
 
     crude, weighted = weight(table, "smoker ~ 1").effect("cvd").columns, results.answers[0].rows[0]

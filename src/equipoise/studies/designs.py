@@ -6,7 +6,7 @@ from typing import Any
 from equipoise.data.tables import Columns
 from equipoise.diagnostics.overidentification import j_tests
 from equipoise.methods.learning.learner import choices
-from equipoise.report.page import Section, render_page
+from equipoise.report.page import Section
 from equipoise.studies.records import table_rows
 from equipoise.studies.study import ReportOptions
 from equipoise.weighting.effect import Effect
@@ -67,7 +67,4 @@ def design_page(
     """The text of `report.html`."""
     if isinstance(weighting, WeightingOverTime):
         return report_over_time(weighting.periods(), sections)
-    if isinstance(weighting, PooledWeighting):
-        summary = weighting.summary()
-        return render_page(summary.title, [summary, *(effect.describe([], None) for effect in effects), *sections])
     return report_html(weighting, effects, sections, **vars(options))

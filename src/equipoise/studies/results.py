@@ -7,7 +7,7 @@ from typing import Any
 
 from equipoise.lazy import cached_property
 from equipoise.report.output import csv_pieces, write_files
-from equipoise.report.page import Record
+from equipoise.report.page import Record, Result, Section
 from equipoise.report.summary import Summary
 from equipoise.studies.answers import Answer
 from equipoise.studies.checks import CheckResult, checks_summary
@@ -59,7 +59,8 @@ class Results:
 
     def _page(self) -> str:
         answers = (answer.illustrated() for answer in self.answers)
-        sections = [*self._check_summaries, *self.extras, *filter(None, answers), *map(illustrated, self.comparisons)]
+        sections: list[Section] = [Result(own, opens=True) for own in (*self._check_summaries, *self.extras)]
+        sections += [*filter(None, answers), *map(illustrated, self.comparisons)]
         chosen = {"chosen": json.loads(self.json).get("chosen", {})}
         sections.append(Summary("How to repeat this analysis", [Record(self._provenance | chosen)]))
         effects = [answer.effect for answer in self.answers if answer.effect is not None]
@@ -78,6 +79,7 @@ def comparison_record(comparison: MethodComparison) -> dict[str, Any]:
     return {"outcome": comparison.outcome, "methods": table_rows(comparison.columns), "flags": comparison.flags}
 
 
-def illustrated(comparison: MethodComparison) -> Summary:
+def illustrated(comparison: MethodComparison) -> Result:
     summary = comparison.summary()
-    return replace(summary, parts=[comparison.plot(), *summary.parts])
+    outcomes = [] if comparison.outcome is None else [comparison.outcome]
+    return Result(replace(summary, parts=[comparison.plot(), *summary.parts]), outcomes, comparison)

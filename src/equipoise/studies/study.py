@@ -53,8 +53,7 @@ class Study:
             "Imputed tables cannot be weighted over time.": over_time and imputed,
             "Alternatives cannot be compared across imputed tables.": imputed and self.alternatives,
             "Survival is not pooled across imputed tables.": imputed and survival,
-            "The report's options need one table and one period.": (over_time or imputed)
-            and any(vars(self.report).values()),
+            "The report's options do not apply over time.": over_time and any(vars(self.report).values()),
         }
         for problem, found in mismatches.items():
             if found:
