@@ -11,6 +11,7 @@ import equipoise as eq
 from equipoise.methods import whole_distribution
 from equipoise.numerics import kernels
 from equipoise.numerics.blocks import InMemory
+from equipoise.numerics.forms import LowRank
 
 from support import FORMULA, TERMS, load
 from support.contract import Contract, every_use
@@ -117,6 +118,16 @@ def test_the_low_rank_form_removes_most_of_the_distance(cohort, monkeypatch, est
 def test_a_full_rank_is_exact(small, name):
     exact, full = (eq.weight(small, f"{name} ~ {TERMS}", method=eq.Energy(rank=rank)) for rank in (None, 150))
     assert_allclose(full.weights, exact.weights, atol=1e-5)
+
+
+def test_an_updated_low_rank_inverse_is_the_inverse():
+    rng = np.random.default_rng(0)
+    form, vector = LowRank(rng.normal(size=(5, 40)), np.ones(40)), rng.normal(size=40)
+    first, second = (np.where(rng.random(40) < 0.15, np.inf, 0.5) for _ in range(2))
+    kept, found = np.isfinite(second), form.rough_inverse(second, form.rough_inverse(first))(vector)
+    matrix = form.features.T @ form.features + 1.5 * np.eye(40)
+    assert_allclose(matrix[kept] @ found, vector[kept], atol=1e-6)
+    assert not found[~kept].any()
 
 
 def test_discrete_covariates_give_the_saturated_weights(cohort):

@@ -10,6 +10,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes
 from equipoise.numerics.blocks import map_rows, spans, sum_rows
 from equipoise.numerics.kernels import Entries, nystrom, strip_product, strips
@@ -25,8 +26,11 @@ _FLOOR = 1e-7  # Keeps the rough inverse positive definite through the rounding 
 class Form(Protocol):
     def times(self, vector: Array) -> Array: ...
 
-    def rough_inverse(self, diagonal: Array) -> Operator:
-        """Of Q plus a diagonal, for (..., n) vectors. A row whose diagonal is infinite is left out, and gets 0."""
+    def rough_inverse(self, diagonal: Array, last: Operator | None = None) -> Operator:
+        """Of Q plus a diagonal, for (..., n) vectors. A row whose diagonal is infinite is left out, and gets 0.
+
+        `last` is the result for a diagonal that differs in few rows, which may save work.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +66,7 @@ class Dense:
 
         return np.asarray(sum(in_parallel(share, range(min(_SHARES, len(self.upper))))))
 
-    def rough_inverse(self, diagonal: Array) -> Operator:
+    def rough_inverse(self, diagonal: Array, last: Operator | None = None) -> Operator:
         """Vecchia's approximation of the remainder: each row is regressed on its later neighbours alone."""
         from scipy.sparse import csr_array
 
@@ -80,7 +84,7 @@ class Dense:
         layout = entries.ravel(), self.neighbours.ravel() % n_rows, k * np.arange(n_rows + 1)
         root = csr_array(layout, shape=(n_rows, n_rows))  # The remainder's inverse is about rootᵀroot.
         transpose, whitened = root.T, (root @ self.features.T).T
-        inverse = _woodbury(whitened, np.ones(n_rows))
+        inverse = _Woodbury.of(whitened, np.ones(n_rows))
         return lambda vectors: (transpose @ inverse((root @ vectors.T).T).T).T
 
 
@@ -101,8 +105,38 @@ class LowRank:
     def times(self, vector: Array) -> Array:
         return np.asarray(_spread(self.features, _gather(self.features, vector)) + self.remainder * vector)
 
-    def rough_inverse(self, diagonal: Array) -> Operator:
-        return _woodbury(self.features, 1 / (self.remainder + diagonal + _FLOOR))
+    def rough_inverse(self, diagonal: Array, last: Operator | None = None) -> Operator:
+        inverse = 1 / (self.remainder + diagonal + _FLOOR)
+        return last.updated(inverse) if isinstance(last, _Woodbury) else _Woodbury.of(self.features, inverse)
+
+
+@dataclass(frozen=True, eq=False)
+class _Woodbury:
+    """The inverse of FᵀF + D."""
+
+    features: Array
+    inverse: Array  # The diagonal of D⁻¹.
+    capacitance: Array  # I + F D⁻¹ Fᵀ
+
+    @classmethod
+    def of(cls, features: Array, inverse: Array) -> "_Woodbury":
+        return cls(features, inverse, np.eye(len(features)) + _gram(features, inverse))
+
+    def updated(self, inverse: Array) -> "_Woodbury":
+        """For another D, from the rows in which it differs."""
+        change = inverse - self.inverse
+        if np.count_nonzero(change) >= np.count_nonzero(inverse):
+            return _Woodbury.of(self.features, inverse)
+        gained, lost = (_gram(self.features, np.maximum(part, 0.0)) for part in (change, -change))
+        return _Woodbury(self.features, inverse, self.capacitance + gained - lost)
+
+    @cached_property
+    def _root(self) -> Array:
+        return np.asarray(np.linalg.inv(np.linalg.cholesky(self.capacitance)))
+
+    def __call__(self, vectors: Array) -> Array:
+        coefficients = _gather(self.features, self.inverse * vectors) @ self._root.T @ self._root
+        return np.asarray(self.inverse * (vectors - _spread(self.features, coefficients)))
 
 
 def _later_neighbours(points: Array) -> Codes:
@@ -125,16 +159,16 @@ def _later_neighbours(points: Array) -> Codes:
     return np.concatenate(list(in_parallel(nearest, strips(n_rows))))[order.argsort()]
 
 
-def _woodbury(features: Array, inverse: Array) -> Operator:
-    """The inverse of FᵀF + D, given the diagonal of D⁻¹."""
+def _gram(features: Array, weights: Array) -> Array:
+    """F diag(weights) Fᵀ, for weights of 0 or more."""
+    rows = np.flatnonzero(weights)
 
-    def capacitance(span: slice) -> Array:
-        scaled = features[:, span] * np.sqrt(inverse[span])
+    def part(span: slice) -> Array:
+        scaled = features[:, span].copy() if len(rows) == len(weights) else features.take(rows[span], axis=1)
+        scaled *= np.sqrt(weights[rows[span]])
         return np.asarray(scaled @ scaled.T)  # NumPy halves the work of a matrix times its own transpose.
 
-    total = sum(in_parallel(capacitance, spans(len(inverse), 2048)), np.eye(len(features)))
-    root = np.linalg.inv(np.linalg.cholesky(total))
-    return lambda vectors: inverse * (vectors - _spread(features, _gather(features, inverse * vectors) @ root.T @ root))
+    return np.asarray(sum(in_parallel(part, spans(len(rows), 2048))))
 
 
 def _gather(features: Array, vectors: Array) -> Array:

@@ -40,9 +40,9 @@ class _Problem:
     constraints: Array
     totals: Array
 
-    def unbounded(self, extra: Array) -> "_Unbounded":
+    def unbounded(self, extra: Array, last: "_Unbounded | None" = None) -> "_Unbounded":
         """With more on the diagonal in place of the bounds. An infinite amount holds an entry at 0."""
-        inverse = self.form.rough_inverse(self.ridge + extra)
+        inverse = self.form.rough_inverse(self.ridge + extra, last.inverse if last else None)
         moves = inverse(self.constraints)
         schur = moves @ self.constraints.T
         scale = np.abs(schur).max() or 1.0
@@ -91,9 +91,9 @@ class _Unbounded:
 
 
 def _active_set(problem: _Problem, v: Array, free: Mask) -> Array | None:
-    fewest, setbacks = len(v) + 1, 0
+    fewest, setbacks, unbounded = len(v) + 1, 0, None
     for _ in range(_MAX_ROUNDS):
-        unbounded, v = problem.unbounded(np.where(free, 0.0, np.inf)), v * free
+        unbounded, v = problem.unbounded(np.where(free, 0.0, np.inf), unbounded), v * free
         for fall in (_ROUGH, _ROUGH, 0.0):
             v, slope, objective, converged = unbounded.descend(v, fall)
             wrong = np.where(free, v < -1e-10 / len(v), slope < -1e-9 * objective)
