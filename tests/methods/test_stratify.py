@@ -52,10 +52,23 @@ def test_equal_scores_share_a_stratum(cohort):
     assert "leaves 2 of the 5" in repr(weighting)
 
 
+def test_a_row_alone_in_its_stratum_still_adds_to_the_error():
+    """Stratum 1 has one treated row, which stands for 50 and so carries half of its arm's weight."""
+    rows = np.arange(100)
+    a, y = (rows == 0) | (rows >= 75), np.random.default_rng(0).normal(size=100) + 10 * (rows == 0)
+    table = pl.DataFrame({"a": a, "x": rows >= 50, "y": y})
+    weighting = eq.weight(table, "a ~ x", method=eq.Stratify(strata=2))
+    mean, se = weighting.effect("y").means["estimate", "se"].row(1)
+    deviations = y[75:] - y[75:].mean()
+    second = (y[75:].mean() - mean) / 100 + np.r_[np.zeros(25), deviations / 50]
+    assert se == pytest.approx(np.hypot((y[0] - mean) / 2, np.linalg.norm(second)))
+    assert "Only one row has a = True in stratum 1 of 2" in repr(weighting)
+
+
 def test_refusals(cohort):
     with pytest.raises(eq.OptionError, match="'entropy' has none"):
         eq.weight(cohort, FORMULA, method=eq.Stratify("entropy"))
     with pytest.raises(eq.OptionError, match="strata=1 "):
         eq.Stratify(strata=1)
-    with pytest.raises(eq.FitError, match="no row with treat = 1 in stratum 1"):
+    with pytest.raises(eq.FitError, match=r"no row with treat = 1 in strat(um|a) 1"):
         eq.weight(cohort.filter((pl.col("treat") == 0) | (pl.col("age") > 55)), "treat ~ age", method="stratify")

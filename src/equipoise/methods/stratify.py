@@ -20,7 +20,11 @@ MAX_STRATA = 100
 
 @dataclass(frozen=True, eq=False)
 class StratumWeights:
-    """A stage: the target's size in a row's stratum over its own arm's. The strata count as given."""
+    """A stage: the target's size in a row's stratum over its own arm's. The strata count as given.
+
+    A row that is its arm's only one in a stratum has no residual there, and would add nothing to a standard error
+    however heavy it was. So its weight counts as given too.
+    """
 
     strata: Codes  # (arms, n): the stratum that each row would be in, were it in each arm.
     member: Mask
@@ -36,19 +40,25 @@ class StratumWeights:
         return self._totals(self.case_weights * self.member)
 
     @cached_property
+    def alone(self) -> Mask:
+        """(arms, strata): where one row stands in for others."""
+        single = self._totals(self.member & (self.case_weights > 0)) == 1
+        return np.asarray(single & (self.target_sizes > self.arm_sizes))
+
+    @cached_property
     def values(self) -> Array:
         return np.asarray((self._by_row(ratio(self.target_sizes, self.arm_sizes)) * self.member).sum(axis=0))
 
     def pull_back(self, sensitivity: Array) -> Array:
         def one(sensitivity: Array) -> Array:
-            totals = self._totals(sensitivity * self.member)
+            totals = self._totals(sensitivity * self.member) * ~self.alone
             through_target = self._by_row(ratio(totals, self.target_sizes)) * self.target
             through_arm = self._by_row(ratio(totals, self.arm_sizes)) * self.case_weights * self.member
             return np.asarray((through_target - through_arm).sum(axis=0))
 
         return np.apply_along_axis(one, -1, sensitivity)
 
-    def _totals(self, values: Array) -> Array:
+    def _totals(self, values: Array | Mask) -> Array:
         """(arms, n) values as (arms, strata) sums."""
         return np.array([np.bincount(*pair, MAX_STRATA) for pair in zip(self.strata, values, strict=True)])
 
@@ -113,14 +123,22 @@ class Stratify(Method):
         for arm, empty in enumerate((weights.target_sizes > 0) & (weights.arm_sizes == 0)):
             if empty.any():
                 raise FitError(
-                    f"There is no row with {arms.describe(arm)} in stratum {listing(np.flatnonzero(empty) + 1)} of "
-                    f"{self.strata}, so nobody can stand in for that part of the target population.",
+                    f"There is no row with {arms.describe(arm)} in {self._name(empty)}, so nobody can stand in for "
+                    "that part of the target population.",
                     "Ask for fewer strata, or choose another estimand.",
                 )
         notes = scored.notes
         if (n_strata := np.count_nonzero(weights.target_sizes, axis=1).max()) < self.strata:
             notes += (f"Equal scores share a stratum, which leaves {n_strata} of the {self.strata}.",)
+        notes += tuple(
+            f"Only one row has {arms.describe(arm)} in {self._name(alone)}. The sandwich takes its weight as known."
+            for arm, alone in enumerate(weights.alone)
+            if alone.any()
+        )
         error_note = "allows for the arms' shares of each stratum, and takes the strata as known"
         return StratifiedFit(
             weights, population, scored.scores, scored.models, notes=notes, error_note=error_note, scored=scored
         )
+
+    def _name(self, chosen: Mask) -> str:
+        return f"{'strata' if chosen.sum() > 1 else 'stratum'} {listing(np.flatnonzero(chosen) + 1)} of {self.strata}"
