@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -90,8 +92,34 @@ def test_a_tolerance_bounds_the_correlations(cohort):
 
 
 def test_correlations_out_of_reach_are_explained(cohort):
-    with pytest.raises(eq.FitError, match=r"high\[True\] \(doses from 8.*least tolerance"):
+    with pytest.raises(eq.FitError, match=r"high\[True\] \(doses from 8.*no nearer than"):
         eq.weight(cohort.with_columns(high=pl.col("dose") > 8), "dose ~ age + C(high)", method="entropy")
+
+
+@pytest.mark.parametrize("tolerance", [0, 0.6])
+def test_the_tolerance_that_an_error_suggests_can_be_met(tolerance):
+    dose = np.random.default_rng(0).normal(size=600)
+    table = pl.DataFrame({"dose": dose, "x": np.exp(dose)})
+    with pytest.raises(eq.FitError) as error:
+        eq.weight(table, "dose ~ x", method=eq.Entropy(tolerance=tolerance))
+    suggested = float(re.search(r"tolerance=([\d.]+)", error.value.hint)[1])
+    assert tolerance < suggested < 1
+    weighting = eq.weight(table, "dose ~ x", method=eq.Entropy(tolerance=suggested))
+    assert weighting.balance().table["correlation"].abs().max() <= suggested
+
+
+def test_a_loose_tolerance_on_a_strong_correlation_is_met():
+    x, noise = np.random.default_rng(0).normal(size=(2, 600))
+    table = pl.DataFrame({"x": x, "dose": x + 0.05 * noise})
+    weighting = eq.weight(table, "dose ~ x", method=eq.Entropy(tolerance=0.9))
+    covariance = np.cov(x, table["dose"], aweights=weighting.weights)
+    assert covariance[0, 1] / covariance.diagonal().prod() ** 0.5 == pytest.approx(0.9, abs=1e-6)
+
+
+def test_the_verdict_fails_when_one_row_has_all_the_weight():
+    x, noise = np.random.default_rng(0).normal(size=(2, 2000))
+    table = pl.DataFrame({"x": np.r_[x, 15], "dose": np.r_[x + noise, 0]})
+    assert ("fail", "ess") in [(one.level, one.check) for one in eq.weight(table, "dose ~ x").verdict.findings]
 
 
 def test_correlations_match_their_definition(cohort):

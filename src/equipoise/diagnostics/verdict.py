@@ -10,6 +10,10 @@ from equipoise.diagnostics.balance import ArmBalance, imbalance
 from equipoise.diagnostics.overlap import WeightSummary
 from equipoise.diagnostics.target_balance import DoseBalance, TargetBalance
 from equipoise.errors import listing
+from equipoise.methods.base import Method
+from equipoise.methods.conditions import Balancing
+from equipoise.methods.stratify import Stratify
+from equipoise.methods.whole_distribution import WholeDistribution
 from equipoise.numerics.arrays import Array
 
 MAX_SMD = 0.1
@@ -22,7 +26,9 @@ MIN_ESS_SHARE = 0.25
 MAX_WEIGHT_SHARE = 0.05
 
 _RICHER_MODEL = "Add squares, splines or interactions of these to the formula"
-_THIN_OVERLAP = 'Look at overlap(). estimand="ATO" or trim() would target people whom the data can compare.'
+_THIN_OVERLAP = (
+    'Look at overlap(). With a score model, estimand="ATO" or trim() would target people whom the data can compare.'
+)
 _THIN_DOSES = "Look at overlap() for the doses that rest on few rows, and consider a narrower range of doses."
 
 
@@ -57,9 +63,10 @@ class Verdict:
         return headline[self.status]
 
 
-def balance_findings(balance: ArmBalance, statistics: Sequence[str]) -> Iterator[Finding]:
+def balance_findings(balance: ArmBalance, statistics: Sequence[str], method: Method | None = None) -> Iterator[Finding]:
+    """`method` is what fitted the weights, so that the advice can name its own options."""
     names = balance.names
-    yield from _mean_findings(balance)
+    yield from _mean_findings(balance, method)
     if "variance_ratio" in statistics:
         ratios, _ = balance.worst("variance_ratio")
         distance, limit = imbalance("variance_ratio", ratios), np.log(MAX_VARIANCE_RATIO)
@@ -69,14 +76,25 @@ def balance_findings(balance: ArmBalance, statistics: Sequence[str]) -> Iterator
             problem = (
                 f"The variance ratio is outside {1 / MAX_VARIANCE_RATIO} to {MAX_VARIANCE_RATIO:g} for {culprits}."
             )
-            yield Finding("caution", "variance_ratio", problem, f"{_RICHER_MODEL}.")
+            yield Finding("caution", "variance_ratio", problem, _own_remedy(method, 2) or f"{_RICHER_MODEL}.")
     if "ks" in statistics:
         ks, _ = balance.worst("ks")
         if culprits := beyond(names, ks, ks, MAX_KS):
             yield Finding("caution", "ks", f"The KS distance is above {MAX_KS} for {culprits}.", f"{_RICHER_MODEL}.")
 
 
-def _mean_findings(balance: ArmBalance) -> Iterator[Finding]:
+def _own_remedy(method: Method | None, moment: int) -> str | None:
+    """For an imbalance in means (1) or variances (2), where an option serves better than a richer formula."""
+    if isinstance(method, Balancing) and moment == 1 and method.tolerance > MAX_SMD:
+        return f"Lower the tolerance from {method.tolerance:g}."
+    if isinstance(method, Balancing | WholeDistribution) and method.moments < moment:
+        return f"With these in the formula, moments={moment} balances their {('means', 'variances')[moment - 1]}."
+    if isinstance(method, Stratify):
+        return 'Ask for more strata, enrich the model of the score, or use method="entropy".'
+    return None
+
+
+def _mean_findings(balance: ArmBalance, method: Method | None) -> Iterator[Finding]:
     if isinstance(balance, DoseBalance):
         check, statistic, limit = "correlation", "correlation", MAX_CORRELATION
         measure, drift = f"The correlation with {balance.arms.name}", "The weighted sample is"
@@ -93,7 +111,7 @@ def _mean_findings(balance: ArmBalance) -> Iterator[Finding]:
         )
     values, _ = balance.worst(statistic)
     if culprits := beyond(balance.names, values, np.abs(values), limit):
-        yield Finding("fail", check, f"{measure} is above {limit} for {culprits}.", advice)
+        yield Finding("fail", check, f"{measure} is above {limit} for {culprits}.", _own_remedy(method, 1) or advice)
         return
     distance = np.abs(balance.from_target("smd")).max(axis=0)
     if culprits := beyond(balance.names, distance, distance, MAX_SMD):
@@ -116,6 +134,10 @@ def density_findings(name: str, r_squared: float) -> Iterator[Finding]:
 def weight_findings(summary: WeightSummary, group: str, *, dose: bool = False) -> Iterator[Finding]:
     if summary.total == 0:
         yield Finding("fail", "ess", f"No row with {group} has any weight.", "The arms have nobody in common.")
+        return
+    if dose and summary.ess < 2:  # Its correlations are then mere rounding, and may well be 0.
+        problem = f"One row carries {summary.largest_share:.1%} of the weight, which leaves no doses to compare."
+        yield Finding("fail", "ess", problem, 'Look for a wild dose or covariate value, or use method="entropy".')
         return
     if summary.ess < max(MIN_ESS, MIN_ESS_SHARE * summary.n):
         rows = f"{summary.n:,} rows" if dose else f"{summary.n:,} rows with {group}"

@@ -1,6 +1,6 @@
 """Entropy balancing for a dose: keep the means of dose and covariates, and set their covariances to zero."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from equipoise.methods.base import Fit
 from equipoise.methods.conditions import VERIFIED, BalancedFit, Balancing, Conditions
 from equipoise.methods.density import average, dose_variance
 from equipoise.methods.scores import NamedModel
-from equipoise.numerics.arrays import Array, Mask
+from equipoise.numerics.arrays import Array, Mask, ratio
 from equipoise.numerics.blocks import InMemory
 from equipoise.numerics.hull import nearest_mean
 from equipoise.numerics.index_model import IndexModel, MeanLoss, fit_index_model
@@ -22,6 +22,8 @@ from equipoise.numerics.stages import unit
 from equipoise.numerics.tilting import Exponential
 
 _MAX_ROUNDS = 100
+_SETTLED = 1e-8  # Well inside the margin that `Conditions.allowance` leaves.
+_MAX_STRETCH = 20.0
 
 
 @dataclass(frozen=True)
@@ -65,41 +67,73 @@ class DoseTilted:
         return np.asarray(self.model.pull_back_coefficients(on_coefficients) + through_mean)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DoseFit(BalancedFit):
+    """A fit that may have failed."""
+
+    weights: DoseTilted = field(kw_only=False)
+
+
 def balance_dose(
     method: Balancing, design: Design, dose: Dose, case_weights: Array, start: Fit | None = None
 ) -> BalancedFit:
     """A tolerance is on the weighted correlations. The means are always kept exactly."""
     if isinstance(start, BalancedFit):
-        return _fit(start.conditions, dose, case_weights, start)
+        fit = _fit(start.conditions, dose, case_weights, start)
+    else:
+        fit = _first_fit(method, design, dose, case_weights)
+    if case_weights.ndim > 1 or fit.weights.succeeded.all():
+        return fit
+    problem, least = _obstacles(fit.conditions, dose, case_weights)
+    enough = None if start else _workable_tolerance(method, design, dose, case_weights, least)
+    allow = f"a {'larger ' * bool(method.tolerance)}tolerance" if enough is None else f"tolerance={enough:g}"
+    raise FitError(problem, f"Allow {allow}, merge rare levels, leave terms out, or narrow the range of doses.")
+
+
+def _first_fit(method: Balancing, design: Design, dose: Dose, case_weights: Array) -> DoseFit:
     design = method.expanded_design(design, case_weights)
-    if method.tolerance:  # Then a factor's first level is no longer implied by the others.
-        design = replace(design, n_model=len(design.columns))
     products = (np.arange(2 * design.n_model) > design.n_model) * 1.0
     conditions = Conditions(design, _scales(design, dose, case_weights), method.tolerance, products)
     fit = _fit(conditions, dose, case_weights, None)
-    # The solver bounds covariances. A correlation divides by weighted SDs, which settle within a few rounds.
-    for _ in range(_MAX_ROUNDS if method.tolerance else 0):
-        scales = _scales(design, dose, case_weights * fit.weights.values)
-        if not (np.abs(scales / fit.conditions.sd - 1) > 1e-8).any():
-            return fit
-        fit = _fit(replace(conditions, sd=scales), dose, case_weights, fit)
-    if method.tolerance:
-        raise _out_of_reach(fit.conditions, dose, dose_basis(dose, case_weights), case_weights)
-    return fit
+    return _settle(fit, dose, case_weights) if method.tolerance else fit
 
 
-def _fit(conditions: Conditions, dose: Dose, case_weights: Array, start: Fit | None) -> BalancedFit:
+def _settle(fit: DoseFit, dose: Dose, case_weights: Array) -> DoseFit:
+    """The solver bounds covariances, and a correlation divides by SDs that move with the weights.
+
+    So refit until the SDs assumed are those achieved. Anderson's extrapolation saves most of the rounds.
+    """
+    first, last = fit, None
+    for _ in range(_MAX_ROUNDS):
+        succeeded = fit.weights.succeeded[..., None]
+        scales = _scales(first.conditions.design, dose, case_weights * np.where(succeeded, fit.weights.values, 1.0))
+        achieved = np.where(succeeded, scales, fit.conditions.sd)
+        gap = np.log(achieved / fit.conditions.sd)
+        settled = np.abs(gap).max(axis=-1) < _SETTLED
+        if settled.all():
+            break
+        aim = achieved
+        if last is not None:
+            change = gap - last[1]
+            stretch = ratio(-np.vecdot(gap, change), np.vecdot(change, change)).clip(-0.5, _MAX_STRETCH)
+            aim = achieved * (achieved / last[0]) ** stretch[..., None]
+        last, fit = (achieved, gap), _fit(replace(first.conditions, sd=aim), dose, case_weights, first)
+        if aim is not achieved and not fit.weights.succeeded.all():  # It may only have gone too far.
+            fit = _fit(replace(first.conditions, sd=achieved), dose, case_weights, first)
+    weights = replace(fit.weights, succeeded=fit.weights.succeeded & settled)
+    return fit if weights.succeeded.all() else replace(first, weights=weights)
+
+
+def _fit(conditions: Conditions, dose: Dose, case_weights: Array, start: Fit | None) -> DoseFit:
     design, basis = conditions.design, dose_basis(dose, case_weights)
     with np.errstate(all="ignore"):
         least = case_weights.min(axis=-1, where=case_weights > 0, initial=np.inf)
         floor = Exponential().floor(case_weights.sum(axis=-1) / least)
     objective = MeanLoss(design.model, DoseLoss(), (basis,), case_weights, 2, lasso=conditions.allowance, floor=floor)
     model = fit_index_model(objective, start.models[0].model if start else None)
-    succeeded = conditions.met_by(model)
-    if succeeded.ndim == 0 and not succeeded:
-        raise _out_of_reach(conditions, dose, basis, case_weights)
     named = NamedModel(model, design, ("the log weight", f"its slope in {dose.name}, about the mean"))
-    return BalancedFit(DoseTilted(model, succeeded), unit(basis.shape[-1]), models=(named,), conditions=conditions)
+    weights = DoseTilted(model, conditions.met_by(model))
+    return DoseFit(weights, unit(basis.shape[-1]), models=(named,), conditions=conditions)
 
 
 def dose_basis(dose: Dose, case_weights: Array) -> Array:
@@ -120,31 +154,42 @@ def _scales(design: Design, dose: Dose, weights: Array) -> Array:
     return np.concatenate([sd, sd * np.sqrt(dose_variance(dose, weights))], axis=-1)
 
 
-def _out_of_reach(conditions: Conditions, dose: Dose, basis: Array, case_weights: Array) -> FitError:
+def _obstacles(conditions: Conditions, dose: Dose, case_weights: Array) -> tuple[str, float]:
+    """Why no weights were found, and the least bound on the standardised covariances that any weights could meet."""
     design, rows = conditions.design, np.flatnonzero(case_weights)
-    columns = design.model.take(rows)
-    means = columns @ case_weights[rows] / case_weights.sum()
+    columns, doses = design.model.take(rows), dose.values[rows]
+    means, mean_dose = columns @ case_weights[rows] / case_weights.sum(), average(dose.values, case_weights)[0]
     centred = columns - np.r_[0.0, means[1:]][:, None]
-    gaps = InMemory(np.r_[columns - means[:, None], centred * basis[1, rows]])
+    gaps = InMemory(np.r_[columns - means[:, None], centred * (doses - mean_dose)])
     # No tolerance loosens the means, so a gap in one counts a thousand times over.
     units = conditions.sd * np.where(conditions.share, 1.0, 1e-3)
     nearest = nearest_mean(gaps, np.ones(len(rows), bool), np.zeros(len(units)), units)
-    opening = f"No weights were found that remove the correlations of {dose.name!r}"
-    others = "merge rare levels, leave terms out, or narrow the range of doses."
+    aim = f"to within {conditions.tolerance:g} of 0" if conditions.tolerance else "to 0"
+    opening = f"No weights were found that bring the correlations of {dose.name!r} {aim}"
     if nearest is None or nearest.distance <= conditions.tolerance + VERIFIED:
-        return FitError(
-            f"{opening}: {len(rows):,} rows must meet {len(units):,} conditions, at or past the edge of their reach.",
-            f"Allow a {'larger ' * bool(conditions.tolerance)}tolerance, {others}",
-        )
+        cause = f"{len(rows):,} rows must meet {len(units):,} conditions, at or past the edge of their reach"
+        return f"{opening}: {cause}.", conditions.tolerance
 
     def state(j: int) -> str:
-        if not design.columns[j].is_level or not (columns[j] > 0).any():
+        if len(np.unique(columns[j])) != 2:
             return design.columns[j].name
-        doses = dose.values[rows][columns[j] > 0]
-        return f"{design.columns[j].name} (doses from {doses.min():.4g} to {doses.max():.4g})"
+        own = doses[columns[j] == columns[j].max()]
+        return f"{design.columns[j].name} (doses from {own.min():.4g} to {own.max():.4g})"
 
     culprits = [state(j) for j in (nearest.binding - design.n_model).tolist() if j > 0]
-    return FitError(
-        f"{opening}, whose mean is {average(dose.values, case_weights)[0]:.4g}, with {listing(culprits, 5)}.",
-        f"The least tolerance that can be met is about {nearest.distance:.2g}. Allow more than that, {others}",
+    problem = (
+        f"{opening} and keep its mean of {mean_dose:.4g}. For {listing(culprits, 5)}, the covariance comes no nearer "
+        f"than {nearest.distance:.2g} times the unweighted SDs."
     )
+    return problem, float(nearest.distance)
+
+
+def _workable_tolerance(
+    method: Balancing, design: Design, dose: Dose, case_weights: Array, least: float
+) -> float | None:
+    """One that has been tried. The weighted SDs move, so `least` need not be enough."""
+    for multiple in (1.1, 1.3, 1.6, 2.5, 5, 10):
+        tolerance = min(float(f"{max(least, 0.01) * multiple:.2g}"), 1.0)
+        if _first_fit(replace(method, tolerance=tolerance), design, dose, case_weights).weights.succeeded.all():
+            return tolerance
+    return None
