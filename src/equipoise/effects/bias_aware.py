@@ -3,18 +3,17 @@
 Given the covariates and who was treated, a weighted mean is off by its imbalance in the outcome's regression function.
 The sandwich counts that as noise, and cannot see it when a part of the target population is missing from an arm. An
 augmented estimate removes it, so their difference B measures it. With σ the augmented estimate's standard error, the
-interval is the estimate ± c, where P(|B + σZ| ≤ c) is the level.
+interval is the estimate ± c, where P(|B + σT| ≤ c) is the level and T has Student's distribution.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from equipoise.effects.noise_floor import NoiseFloor
 from equipoise.errors import DataError
-from equipoise.inference.intervals import Estimates, Intervals, Transform, jacobian
-from equipoise.numerics.arrays import Array, Mask, ratio
-from equipoise.numerics.blocks import sum_rows
-from equipoise.numerics.weights import AnalysisWeights
+from equipoise.inference.intervals import NORMAL_FREEDOM, Estimates, Intervals, Transform, jacobian
+from equipoise.numerics.arrays import Array
 
 _BISECTIONS = 45
 
@@ -24,7 +23,8 @@ class BiasAwareEstimates(Estimates):
     """`covariance` is the sandwich of the augmented estimates. The `se` of an interval is √(B² + σ²)."""
 
     augmented: Array
-    floor: Array | None  # A second covariance for them. Each quantity takes the larger of its two variances.
+    floor: NoiseFloor  # Each quantity takes the larger of its two variances.
+    least: Estimates | None  # Those whose intervals these must contain.
 
     def intervals(self, level: float, transform: Transform = np.positive) -> Intervals:
         from scipy.special import stdtr, stdtrit
@@ -36,13 +36,14 @@ class BiasAwareEstimates(Estimates):
                 'The outcome model behind se="bias_aware" gives an arm a mean that has no value on this scale.',
                 'Use scale="difference", or se="bootstrap".',
             )
-        covariances = [self.covariance] if self.floor is None else [self.covariance, self.floor]
-        variance = np.einsum("rp...,k...pq,rq...->kr...", slopes, np.array(covariances), slopes).max(axis=0)
-        estimate, noise = transform(self.values), np.sqrt(np.maximum(variance, 0))
-        bias, freedom = np.abs(estimate - augmented), self.degrees_of_freedom
+        floor, freedom = self.floor.of(slopes)
+        freedom = np.fmin(freedom, min(self.degrees_of_freedom, NORMAL_FREEDOM))
+        sandwich = np.einsum("rp...,...pq,rq...->r...", slopes, self.covariance, slopes)
+        estimate, noise = transform(self.values), np.sqrt(np.maximum(sandwich, floor).clip(0))
+        bias = np.abs(estimate - augmented)
 
         def beyond(reach: Array) -> Array:
-            """P(|B + σZ| > reach)."""
+            """P(|B + σT| > reach)."""
             with np.errstate(divide="ignore", invalid="ignore"):
                 tails = stdtr(freedom, (bias - reach) / noise) + stdtr(freedom, (-bias - reach) / noise)
             return np.asarray(np.where(noise == 0, reach <= bias, tails))
@@ -52,37 +53,8 @@ class BiasAwareEstimates(Estimates):
             middle = (low + high) / 2
             enough = beyond(middle) <= 1 - level
             low, high = np.where(enough, low, middle), np.where(enough, middle, high)
-        return Intervals(estimate, np.hypot(bias, noise), estimate - high, estimate + high, beyond(np.abs(estimate)))
-
-
-def model_covariance(weights: AnalysisWeights, member: Mask, outcome: Array, predictions: Array, ranks: Array) -> Array:
-    """The (..., arms, arms) covariance of augmented means if the outcome's model and its variance are right.
-
-    A sandwich gives the few rows with large weights their own squared residuals, which are often small by chance. This
-    gives them their arm's average, in proportion to m(1 − m) for a binary outcome.
-    """
-    binary = ((outcome == 0) | (outcome == 1)).all()
-
-    def totals(values: Array, target: Array, c: Array, member: Mask, outcome: Array, m: Array) -> tuple[Array, ...]:
-        weights, known = member * values[..., None, :], member * (c * (values > 0))[..., None, :]
-        shape, target = m * (1 - m) if binary else np.ones_like(m), target[..., None, :]
-        return (
-            weights.sum(axis=-1),
-            np.vecdot(weights, weights * shape),
-            (known > 0).sum(axis=-1),
-            np.vecdot(known, np.square(outcome[..., None, :] - m)),
-            np.vecdot(known, shape),
-            (target * m).sum(axis=-1, keepdims=True),
-            target.sum(axis=-1, keepdims=True),
-        )
-
-    rows = weights.values, weights.target, weights.case_weights, member, outcome, predictions
-    total, squares, n_rows, residual, expected, predicted, size = sum_rows(totals, *rows)
-    dispersion = ratio(residual, expected) * n_rows / np.maximum(n_rows - ranks, 1)
-
-    def of_target(target: Array, predictions: Array) -> tuple[Array]:
-        influence = target[..., None, :] * (predictions - predicted / size) / size
-        return (influence @ influence.mT,)
-
-    (covariance,) = sum_rows(of_target, weights.target, predictions)
-    return np.asarray(covariance + (dispersion * squares / np.square(total))[..., None] * np.eye(total.shape[-1]))
+        se, p_value = np.hypot(bias, noise), beyond(np.abs(estimate))
+        if self.least is not None:
+            least = self.least.intervals(level, transform)
+            se, high, p_value = np.maximum([se, high, p_value], [least.se, least.upper - estimate, least.p_value])
+        return Intervals(estimate, se, estimate - high, estimate + high, p_value)

@@ -1,18 +1,19 @@
 """The errors for the arms' means that lean on working models: `se="averaged"` and `se="bias_aware"`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeGuard
 
-import numpy as np
-
-from equipoise.data.design import Design, DesignColumn
+from equipoise.data.design import Design
 from equipoise.data.sample import Sample
 from equipoise.effects.augmented import Augmented, Targeted
 from equipoise.effects.averaged import AveragedEstimates, Form, WorkingInfluence, WorkingOutcome, fit_working_outcome
-from equipoise.effects.bias_aware import BiasAwareEstimates, model_covariance
+from equipoise.effects.bias_aware import BiasAwareEstimates
+from equipoise.effects.curvature import CURVATURE, add_curvature
 from equipoise.effects.means import Hajek, HorvitzThompson
+from equipoise.effects.noise_floor import noise_floor
 from equipoise.effects.outcome_models import ArmRegressions
 from equipoise.errors import FitError, OptionError
 from equipoise.inference.estimator import Estimate, Estimator
@@ -22,18 +23,12 @@ from equipoise.methods.glm import GLM
 from equipoise.methods.likelihood import fit_likelihood
 from equipoise.methods.scores import IndexScores
 from equipoise.numerics.arrays import Array
-from equipoise.numerics.extended import Extended
 from equipoise.numerics.links import Logit, Multinomial
-from equipoise.numerics.moments import effective_sample_size
 from equipoise.numerics.threads import serial_blas
 from equipoise.weighting.adjustment import doubly_robust
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.uncertainty import MEANS_ONLY, estimate
 
-# Curvature joins the working model when chance alone would improve the fit as much this rarely. Extrapolating a curve
-# that is not there costs more coverage than missing a slight one.
-CURVATURE_P_VALUE = 0.0025
-_CURVATURE = "the square of the score's log odds"
 _FORMS: dict[type, Form] = {Hajek: "centred", HorvitzThompson: "raw", Augmented: "residual", Targeted: "residual"}
 
 
@@ -53,46 +48,30 @@ class WorkingModels:
 
     @cached_property
     def least_squares(self) -> WorkingOutcome:
-        return fit_working_outcome(self.sample.design.model, self.outcome, self.sample.arms.member, self.case_weights)
+        return self._least_squares(self.sample.design)
 
     @cached_property
     def logistic(self) -> IndexScores:
         arms = self.sample.arms
         return fit_likelihood(self.sample.design, arms, Logit() if len(arms) == 2 else Multinomial(), self.case_weights)
 
+    def curved(self, design: Design) -> Design:
+        """An outcome model's design, with the square of the logistic index if the outcome clearly curves along it."""
+        if design is self.sample.design:
+            return self._curved_design
+        return self._add_curvature(design, self._least_squares(design))
+
     @cached_property
-    def curved_design(self) -> Design:
-        """The design, with the square of each logistic index if the outcome clearly curves along it.
+    def _curved_design(self) -> Design:
+        return self._add_curvature(self.sample.design, self.least_squares)
 
-        That is the direction in which an arm runs out of rows, so it is where a straight line is trusted too far.
-        """
-        from scipy.special import chdtri
-
-        design, arms, c = self.sample.design, self.sample.arms, self.case_weights
+    def _add_curvature(self, design: Design, straight: WorkingOutcome) -> Design:
         if self.logistic.named.separating:
             return design
-        # Each arm's index against the mean of them all, so that it does not matter which arm comes first.
-        index, straight = self.logistic.index, self.least_squares
-        mean = index.sum(axis=-2, keepdims=True) / len(arms)
-        squares = np.square(mean if len(arms) == 2 else np.concatenate([mean, index - mean], axis=-2))
-        curved = fit_working_outcome(Extended(design.model, squares), self.outcome, arms.member, c)
-        sizes = effective_sample_size(c, arms.codes, len(arms))
-        with np.errstate(all="ignore"):
-            statistic = ((sizes - curved.ranks) * np.log(straight.variances / curved.variances)).sum(axis=-1)
-        gained = curved.ranks - straight.ranks
-        curves = statistic > chdtri(gained.sum(axis=-1), CURVATURE_P_VALUE)
-        curves &= (gained.min(axis=-1) == gained.max(axis=-1)) & (gained.min(axis=-1) > 0) & np.isfinite(statistic)
-        if not curves.any():
-            return design
-        added = (DesignColumn(_CURVATURE, _CURVATURE, ()),) * squares.shape[-2]
-        return replace(
-            design,
-            matrix=Extended(design.model, squares * curves[..., None, None]),
-            columns=design.columns[: design.n_model] + added,
-            n_model=design.n_model + len(added),
-            reported=(),
-            shifts=np.pad(design.shifts[: design.n_model], (0, len(added))),
-        )
+        return add_curvature(design, self.logistic.index, straight, self.outcome, self.sample.arms, self.case_weights)
+
+    def _least_squares(self, design: Design) -> WorkingOutcome:
+        return fit_working_outcome(design.model, self.outcome, self.sample.arms.member, self.case_weights)
 
 
 @serial_blas
@@ -115,7 +94,8 @@ def estimate_means(
             return estimate(analysis, function, kind, point)
         if kind == "averaged":
             return _averaged(analysis, _FORMS[type(function)], sandwich(), models)
-        return _bias_aware(analysis, function, point, models)
+        # Curvature takes residual variance from a doubly robust estimator's anchor, but none from the estimator.
+        return _bias_aware(analysis, function, point, models, sandwich() if _is_robust(function) else None)
 
     return [one(kind) for kind in kinds]
 
@@ -151,38 +131,40 @@ def _averaged(analysis: PointAnalysis, form: Form, sandwich: Estimates, models: 
     return AveragedEstimates(**vars(replace(sandwich, kind="averaged", description=description)), working=working)
 
 
-def _bias_aware(analysis: PointAnalysis, function: Estimator, point: Estimate, models: WorkingModels) -> Estimates:
-    """A doubly robust estimate has no imbalance left in its own model, so it is its own augmented estimate."""
-    if isinstance(function, Augmented | Targeted):
-        robust, anchor, words = function, point, "with at least the variance that the outcome model expects"
-    else:
-        robust = doubly_robust(analysis, "aipw", models.name, models.outcome, None, None)
-        assert isinstance(robust.model, ArmRegressions)
-        words = f"which allows for the imbalance left in {robust.model.description}"
-        if (design := models.curved_design) is not models.sample.design:
-            robust, words = replace(robust, model=replace(robust.model, design=design)), f"{words} and {_CURVATURE}"
-        try:
-            anchor = robust(analysis.weights)
-        except FitError as error:
-            raise FitError(
-                f'se="bias_aware" needs a model of the outcome in each arm. {error.problem}',
-                'Simplify the formula, or use estimator="aipw" with fewer terms in adjust=.',
-            ) from None
-    sandwich, floor = estimate(analysis, robust, "sandwich", anchor), None
-    if analysis.clusters is None:  # What dependent rows share may cancel from a contrast, so they have no such floor.
-        member, ranks = analysis.sample.arms.member, _ranks(function, models)
-        floor = model_covariance(anchor.weights, member, models.outcome, anchor.models[0].values, ranks)
-    description = f"bias-aware, {words}; its noise is from the {sandwich.description}"
-    own = replace(sandwich, values=point.values, kind="bias_aware", description=description)
-    return BiasAwareEstimates(**vars(own), augmented=anchor.values, floor=floor)
+def _bias_aware(
+    analysis: PointAnalysis, function: Estimator, point: Estimate, models: WorkingModels, least: Estimates | None
+) -> Estimates:
+    robust, anchor, curves = _anchor(analysis, function, point, models)
+    sandwich = least if least and robust is function else estimate(analysis, robust, "sandwich", anchor)
+    floor = noise_floor(robust, anchor, analysis.clusters, normalised=not isinstance(function, HorvitzThompson))
+    left = [] if _is_robust(function) else [robust.model.description]
+    left += [CURVATURE] if curves else []
+    words = f", which allows for the imbalance left in {', and in '.join(left)}" if left else ""
+    noise = f"its noise is the larger of what the outcome model expects and the {sandwich.description}"
+    own = replace(sandwich, values=point.values, kind="bias_aware", description=f"bias-aware{words}; {noise}")
+    return BiasAwareEstimates(**vars(own), augmented=anchor.values, floor=floor, least=least)
 
 
-def _ranks(function: Estimator, models: WorkingModels) -> Array:
-    """The degrees of freedom that the outcome model takes from each arm. A cross-fitted learner takes none."""
-    if not isinstance(function, Augmented | Targeted):
-        return models.least_squares.ranks
-    if not isinstance(model := function.model, ArmRegressions):
-        return np.zeros(())
-    if model.design is not models.sample.design:
-        models = replace(models, sample=replace(models.sample, design=model.design))
-    return models.least_squares.ranks
+def _is_robust(function: Estimator) -> TypeGuard[Augmented | Targeted]:
+    return isinstance(function, Augmented | Targeted)
+
+
+def _anchor(
+    analysis: PointAnalysis, function: Estimator, point: Estimate, models: WorkingModels
+) -> tuple[Augmented | Targeted, Estimate, bool]:
+    """The doubly robust estimator that bias is measured from, its estimate, and whether its model gained curvature."""
+    robust = (
+        function if _is_robust(function) else doubly_robust(analysis, "aipw", models.name, models.outcome, None, None)
+    )
+    if isinstance(model := robust.model, ArmRegressions):
+        with suppress(FitError):  # Then the straight model is all that these rows can support.
+            if (design := models.curved(model.design)) is not model.design:
+                curved = replace(robust, model=replace(model, design=design))
+                return curved, curved(analysis.weights), True
+    try:
+        return robust, point if robust is function else robust(analysis.weights), False
+    except FitError as error:
+        raise FitError(
+            f'se="bias_aware" needs a model of the outcome in each arm. {error.problem}',
+            'Simplify the formula, or use estimator="aipw" with fewer terms in adjust=.',
+        ) from None
