@@ -167,6 +167,12 @@ def test_an_effect_shows_what_fitting_removed():
     assert "barely" not in text
 
 
+def test_a_constant_outcome_has_no_errors_to_compare():
+    text = repr(eq.weight(draw(2.5).with_columns(outcome=pl.lit(5.1)), "treated ~ x1 + x2").effect("outcome"))
+    assert "barely" not in text
+    assert "held fixed" not in text
+
+
 def test_thin_support_shows_both_errors_and_suggests_the_ato():
     weighting = eq.weight(draw(2.5), "treated ~ x1 + x2")
     averaged = weighting.effect("outcome", se="averaged")

@@ -160,6 +160,15 @@ def test_an_effect_planted_in_real_covariates_is_recovered(outcome, scale):
     assert list(table["truth"]) == pytest.approx([0, 0, 0.7, 0.7]) if outcome == "y" else 0.3 < table["truth"][2] < 0.7
 
 
+def test_draws_built_on_a_weighting_keep_its_estimand():
+    data = load("cohort.csv")
+    result = eq.simulate(eq.weight(data, FORMULA, estimand="ATO"), outcome="y", n=(200, 300), draws=3)
+    assert "the ATO" in repr(result)
+    assert set(result.columns["weights"]) == {"true", "glm"}
+    with pytest.raises(eq.OptionError, match="by="):
+        eq.simulate(eq.weight(data, "treat ~ age", by="female"), outcome="y")
+
+
 def test_a_sweep_prints_plots_and_pickles():
     options = {"draws": 20, "weights": {"known": "true", "tilted": "entropy"}}
     result = eq.simulate(n=[100, 200], strength=[0.5, 1], **options)
@@ -192,6 +201,10 @@ def test_the_cohort_and_the_bootstrap():
         ({"terms": "x1 + x3"}, "x3"),
         ({"scale": "odds_ratio"}, "odds ratio"),
         ({"scale": "ratio", "outcome": "nonlinear", "estimand": "ATC"}, "above 0"),
+        ({"scenario": lambda n: None}, "cannot be called"),
+        ({"scenario": lambda n, rng, gain: None}, "gain"),
+        ({"scenario": pl.DataFrame({"x": [1]})}, "eq.weight"),
+        ({"weights": eq.Scores("true_scroe")}, "true_score"),
         ({"scenario": lambda n, rng: {"x": np.zeros(n)}}, "true_score"),
         ({"scenario": lambda n, rng: two_covariates(n + 1, rng)}, "one value a row"),
         ({"scenario": lambda n, rng: two_covariates(n, rng) | {"true_score": np.full(n, 2)}}, "outside 0 to 1"),

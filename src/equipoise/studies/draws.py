@@ -122,6 +122,7 @@ class Draws:
 
     def _run_method(self, method: Method) -> dict[str, Trials]:
         plan = self.plan
+        self.table.require(method.columns())
         if method in TOGETHER and "bootstrap" not in plan.errors:
             values = self._together(method)
         else:

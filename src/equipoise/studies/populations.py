@@ -99,14 +99,20 @@ def find_population(scenario: Any, terms: str | Sequence[str] | None, options: M
     if callable(scenario):
         name = getattr(scenario, "__name__", type(scenario).__name__)
         return Population(name, partial(scenario, **_checked(scenario, 2, options)), given, independent=False)
-    check_choice("scenario", scenario if isinstance(scenario, str) else type(scenario).__name__, SCENARIOS)
+    if not isinstance(scenario, str):
+        raise OptionError(
+            f"A {type(scenario).__name__} is not a scenario.",
+            "Pass a scenario's name or a function. To draw from data, pass eq.weight(data, formula) for one table.",
+        )
+    check_choice("scenario", scenario, SCENARIOS)
     function, usual = SCENARIOS[scenario]
     return Population(scenario, partial(function, **_checked(function, 2, options)), given or parse_terms(usual))
 
 
 def _checked(function: Callable[..., Any], n_positional: int, options: Mapping[str, Any]) -> Mapping[str, Any]:
     """Options that the function takes, with a finite number wherever its default is a float."""
-    parameters = dict(list(inspect.signature(function).parameters.items())[n_positional:])
+    signature = inspect.signature(function)
+    parameters = dict(list(signature.parameters.items())[n_positional:])
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     for name, value in options.items():
         if name not in parameters:
@@ -117,6 +123,11 @@ def _checked(function: Callable[..., Any], n_positional: int, options: Mapping[s
             isinstance(value, Real) and np.isfinite(float(value))
         ):
             raise OptionError(f"{name}={value!r} is not a number.", "Pass one, or a list of them to sweep over.")
+    try:
+        signature.bind(*range(n_positional), **options)
+    except TypeError as error:
+        hint = "It is called as scenario(n, rng), with any other option of simulate by name."
+        raise OptionError(f"The scenario cannot be called: {error}.", hint) from None
     return options
 
 
@@ -130,6 +141,10 @@ def _plant(weighting: Weighting, *, outcome: str | None = None, effect: float = 
         raise OptionError(f"Simulations are for two arms, and {arms.name!r} has {len(arms)}.", "Keep two of them.")
     if sample.clusters is not None:
         raise OptionError("Simulated rows are independent, unlike clustered ones.", "Weight without cluster or strata.")
+    if analysis.recipe.by is not None:
+        raise OptionError(
+            "Each draw is weighted whole, unlike a weighting with by=.", "Put that column in the formula."
+        )
     values, kept = read_outcome(analysis, outcome), np.flatnonzero(analysis.kept)
     models = WorkingModels.of(analysis, outcome, values)
     untreated = models.case_weights * arms.member[0]

@@ -17,7 +17,7 @@ from equipoise.errors import OptionError, check_choice, count, listing
 from equipoise.inference.bootstrap import keep_memory_warm, list_failures
 from equipoise.lazy import cached_property
 from equipoise.methods.base import Method
-from equipoise.methods.estimands import ESTIMANDS
+from equipoise.methods.estimands import ESTIMANDS, MODEL_FREE
 from equipoise.methods.registry import METHODS, resolve_method
 from equipoise.numerics.arrays import Array
 from equipoise.numerics.threads import in_parallel
@@ -31,6 +31,7 @@ from equipoise.studies.populations import TREATED, Population, find_population
 from equipoise.weighting.estimating import EffectOptions
 from equipoise.weighting.options import check_seed
 from equipoise.weighting.uncertainty import KINDS, MEANS_ONLY, Bootstrap
+from equipoise.weighting.weighting import Weighting
 
 BATCH_ROWS = 131_072  # Smaller batches pay more for the interpreter, and larger ones fall out of the cache.
 BATCH_CELLS = 2**22
@@ -43,10 +44,10 @@ def simulate(
     n: int | Sequence[int] | None = None,
     draws: int = 1_000,
     seed: int = 0,
-    weights: Any = ("true", "glm", "cbps"),
+    weights: Any = None,
     estimators: str | Sequence[str] = ("hajek", "horvitz_thompson"),
     se: Any = ("fixed", "sandwich", "averaged"),
-    estimand: str = "ATE",
+    estimand: str | None = None,
     scale: str = "difference",
     terms: str | Sequence[str] | None = None,
     level: float = 0.95,
@@ -62,20 +63,21 @@ def simulate(
         draws: How many samples to draw, for each setting of a sweep.
         seed: The same seed gives the same answer, whatever the number of threads.
         weights: `"true"` for the true scores, and anything that `weight` takes as its method. A mapping names them.
+            By default `"true"`, `"glm"` and, if it has the estimand, `"cbps"`.
         estimators: Any that `effect` takes.
         se: The kinds of error to judge; any that `effect` takes.
-        estimand: The target population.
+        estimand: The target population: by default the ATE's, or that of the weighting.
         scale: `"difference"`, `"ratio"` or `"odds_ratio"`. Ratios are judged by their logs.
         terms: What the analyst adjusts for, as the right-hand side of a formula. By default every covariate seen.
         level: The coverage that the intervals promise.
         options: The scenario's own, such as `strength=2`. A list sweeps over its values, and several lists are crossed.
     """
+    if estimand is None:
+        estimand = scenario.analysis.recipe.estimand.name if isinstance(scenario, Weighting) else "ATE"
     plan = _plan(weights, estimators, se, str(estimand).upper(), scale, level)
     check_seed(seed)
     given = options if n is None else {"n": n, **options}
-    swept = {
-        name: _listed(name, value) for name, value in given.items() if isinstance(value, list | range | np.ndarray)
-    }
+    swept = {name: _listed(name, value) for name, value in given.items() if _is_sweep(scenario, name, value)}
     _check_whole("draws", draws, 2, MAX_DRAWS // prod(map(len, swept.values())))
     jobs = []
     for values in product(*swept.values()):
@@ -247,6 +249,13 @@ _ERRORS = {"Bias": "bias", "Variance": "variance"}
 _SHARES = {"Ratio": "variance_ratio", "R²": "explained_by_imbalance", "RMS SMD": "rms_smd"}
 
 
+def _is_sweep(scenario: Any, option: str, value: Any) -> bool:
+    """A tuple is one value for an option of the user's function, which may want a vector."""
+    if isinstance(value, tuple):
+        return option == "n" or not callable(scenario)
+    return isinstance(value, list | range | np.ndarray)
+
+
 def _plan(weights: Any, estimators: Any, se: Any, estimand: str, scale: str, level: float) -> Plan:
     check_choice("estimand", estimand, ESTIMANDS)
     names = tuple(_listed("estimators", estimators))
@@ -258,6 +267,8 @@ def _plan(weights: Any, estimators: Any, se: Any, estimand: str, scale: str, lev
         check_choice("se", name, (*KINDS, *MEANS_ONLY))
         if errors.setdefault(name, kind) != kind:
             raise OptionError("se= lists two bootstraps.", "Simulate each with the same seed, to get the same draws.")
+    if weights is None:
+        weights = ["true", "glm", *(["cbps"] if estimand in MODEL_FREE else [])]
     methods = _methods(weights)
     for method in methods.values():
         method.check(Arms(TREATED, np.zeros(0, np.int8), (0, 1)), estimand)

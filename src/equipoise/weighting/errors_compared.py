@@ -5,6 +5,7 @@ import numpy as np
 from equipoise.effects.scales import Contrasts
 from equipoise.errors import EquipoiseError, listing
 from equipoise.inference.estimator import Estimator
+from equipoise.inference.intervals import jacobian
 from equipoise.numerics.arrays import Array, ratio
 from equipoise.report.summary import number
 from equipoise.weighting.analysis import PointAnalysis
@@ -12,6 +13,7 @@ from equipoise.weighting.outcomes import read_outcome
 from equipoise.weighting.working import WorkingModels, estimate_means
 
 THIN_SUPPORT = 1.1  # The averaged error over the sandwich, past which the reader is told.
+_ROUNDING = 1e-14  # An error this small beside the means is that of a constant outcome, and compares with nothing.
 _SHOWN = 4  # Contrasts named in a sentence.
 
 
@@ -21,9 +23,11 @@ def compare_errors(
     """For each contrast: `se_fixed`, `se_sandwich`, `variance_removed`, and `se_averaged` (NaN if undefined)."""
     models = WorkingModels.of(analysis, outcome, read_outcome(analysis, outcome))
     point = function(analysis.weights)
+    rounding = _ROUNDING * np.abs(jacobian(contrasts, point.values)) @ np.abs(point.values)
 
     def errors(kinds: list[str]) -> list[Array]:
-        return [own.intervals(0.95, contrasts).se for own in estimate_means(analysis, function, kinds, models, point)]
+        found = [own.intervals(0.95, contrasts).se for own in estimate_means(analysis, function, kinds, models, point)]
+        return [np.where(se <= rounding, 0.0, se) for se in found]
 
     try:
         fixed, sandwich, averaged = errors(["fixed", "sandwich", "averaged"])
