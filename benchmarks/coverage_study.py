@@ -5,88 +5,66 @@ A run that was stopped goes on from what the file holds; delete the file to star
 """
 
 import argparse
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
+from coverage_designs import DESIGNS, KINDS, METHODS, Setting, grid, others
 
-import equipoise as eq
-
-KINDS = ("fixed", "sandwich", "averaged", "bias_aware")
-DRAWS = {200: 1_000, 1_000: 1_000, 5_000: 400}
-STRENGTHS = {0.5: "good", 1.5: "poor", 2.5: "thin"}
-DESIGNS = {
-    "linear": {},
-    "skewed covariates": {"covariates": "skewed"},
-    "binary covariates": {"covariates": "binary"},
-    "rare treatment": {"intercept": -2.5},
-    "nonlinear outcome": {"outcome": "nonlinear"},
-    "heteroskedastic": {"outcome": "heteroskedastic"},
-    "binary outcome": {"outcome": "binary"},
-}
-EVERY_PAIR = {"weights": ["glm", "cbps", "ipt", "entropy", "sbw"], "estimators": ["hajek", "horvitz_thompson", "aipw"]}
-# Checks beside the main grid, with logistic weights and 1,000 rows unless they say otherwise.
-OTHERS = {
-    "ATT": {"estimand": "ATT"},
-    "ATO": {"estimand": "ATO"},
-    "ATT, nonlinear outcome": {"estimand": "ATT", "outcome": "nonlinear"},
-    "risk ratio": {"outcome": "binary", "scale": "ratio"},
-    "odds ratio": {"outcome": "binary", "scale": "odds_ratio"},
-    "ipwra": {"estimators": "ipwra"},
-    "tmle": {"estimators": "tmle", "outcome": "binary", "draws": 300},
-    "bootstrap, 200 rows": {"n": 200, "se": [*KINDS, eq.Bootstrap(200)], "draws": 300},
-    "cohort": {"scenario": "cohort"},
-    "Kang–Schafer, true terms": {"scenario": "kang_schafer", "terms": "z1 + z2 + z3 + z4"},
-    "Kang–Schafer, wrong terms": {"scenario": "kang_schafer"},
-}
+LOWEST, HIGHEST = 0.93, 0.98
+# Every setting has its own seed, so that their Monte Carlo errors are independent. None was used to choose a formula.
+GRID_SEED, OTHERS_SEED, SECOND_SEED = 10_000, 11_000, 12_000
+SECOND_DRAWS = 4  # Times the first look's.
+CELL = ["design", "n", "overlap", "weights", "estimator"]
+COVERAGE = pl.col("coverage")
+MISSED = ~COVERAGE.is_between(LOWEST, HIGHEST)
 
 
-def run(out: Path, share: float) -> pl.DataFrame:
-    """Every cell has its own seed, so that their Monte Carlo errors are independent."""
-    jobs = [
-        (design, EVERY_PAIR | options | {"n": n, "strength": strength})
-        for design, options in DESIGNS.items()
-        for n in DRAWS
-        for strength in STRENGTHS
-    ]
-    for _, options in jobs:
-        if options["strength"] > 2 and options["n"] < 5_000:  # Tilting often has no solution, and proving so is slow.
-            options["weights"] = [name for name in options["weights"] if name != "ipt"]
-    for design, options in OTHERS.items():
-        usual = {"weights": "glm", "estimators": "hajek", "n": 1_000} | options
-        jobs += [(design, usual)] if "scenario" in options else [(design, usual | {"strength": s}) for s in STRENGTHS]
+def run(settings: Iterable[tuple[int, Setting]], out: Path, share: float) -> pl.DataFrame:
+    """Add to the file each setting whose seed it lacks, and return all that it holds."""
     tables = [pl.read_csv(out, infer_schema_length=None)] if out.exists() else []
-    for seed, (design, options) in sorted(enumerate(jobs), key=lambda job: job[1][1]["n"]):
+    for seed, setting in settings:
         if tables and seed in tables[0]["seed"]:
             continue
-        draws = max(int(options.get("draws", DRAWS[options["n"]]) * share), 10)
-        table = eq.simulate(**({"se": KINDS} | options | {"draws": draws, "seed": seed})).table
-        labels = {
-            "seed": seed,
-            "design": design,
-            "n": options["n"],
-            "overlap": STRENGTHS.get(options.get("strength"), "its own"),
-        }
+        draws = max(int(setting.options["draws"] * share), 10)
+        table = setting.run(**({"se": KINDS} | setting.options | {"draws": draws, "seed": seed}))
+        labels = {"seed": seed, "design": setting.design, "n": setting.options["n"], "overlap": setting.overlap}
         tables.append(table.select(*(pl.lit(value).alias(name) for name, value in labels.items()), pl.all()))
         tables = [pl.concat(tables, how="diagonal_relaxed").sort("seed", maintain_order=True)]
         tables[0].write_csv(out)
     return tables[0]
 
 
-def judged(cells: pl.DataFrame) -> pl.DataFrame:
-    """The main grid, one row for each cell and kind of error, where the estimator's model is right.
+def second_looks(cells: pl.DataFrame) -> Iterable[tuple[int, Setting]]:
+    """Among so many cells some miss by chance, so each that the bias-aware interval misses is run again, for longer."""
+    missed = judged(cells).filter(MISSED, kind="bias_aware")
+    for position, setting in enumerate(grid()):
+        if len(own := missed.filter(seed=GRID_SEED + position)):
+            again = {"weights": own["weights"].unique(maintain_order=True).to_list()}
+            again |= {"estimators": own["estimator"].unique(maintain_order=True).to_list()}
+            again |= {"se": ["bias_aware"], "draws": SECOND_DRAWS * setting.options["draws"]}
+            yield SECOND_SEED + position, replace(setting, options=setting.options | again)
 
-    Entropy and stable weights imply no logistic score, so they rest on the outcome's being linear or, with aipw, on
-    its outcome model. A cell in which most draws were refused says little about the rest.
+
+def wrong_model() -> pl.Expr:
+    """Entropy and stable weights imply no logistic score, so they rest on the outcome's being linear or, with aipw,
+    on its outcome model.
     """
     design = pl.col("design")
     curved = (design == "nonlinear outcome") | ((design == "binary outcome") & (pl.col("estimator") != "aipw"))
-    wrong = pl.col("weights").is_in(["entropy", "sbw"]) & curved
-    right = cells.filter(design.is_in(list(DESIGNS)), ~wrong, pl.col("draws") > pl.col("failed"))
+    return pl.col("weights").is_in(["entropy", "sbw"]) & curved
+
+
+def judged(cells: pl.DataFrame) -> pl.DataFrame:
+    """The grid, one row for each cell and kind of error, where the model is right and most draws were analysed."""
+    right = cells.filter(pl.col("seed") < OTHERS_SEED, ~wrong_model(), pl.col("draws") > pl.col("failed"))
     return pl.concat(
         right.select(
-            "design", "n", "overlap", "weights", "estimator", "draws",
+            "seed", *CELL,
             kind=pl.lit(kind),
             coverage=pl.col(f"coverage_{kind}"),
+            error=pl.col(f"coverage_{kind}_mc_error"),
             over_sandwich=pl.col(f"width_{kind}") / pl.col("width_sandwich"),
             over_rmse=pl.col(f"width_{kind}") / (3.92 * pl.col("rmse")),
         )
@@ -104,43 +82,59 @@ def percent(share: pl.Expr) -> pl.Expr:
     return (share * 100).round(1)
 
 
-def report(cells: pl.DataFrame) -> None:
-    long, coverage = judged(cells), pl.col("coverage")
-    good = pl.col("over_sandwich").filter(pl.col("overlap") == "good")
+def with_error(share: pl.Expr, error: pl.Expr) -> pl.Expr:
+    return pl.format("{} ± {}", percent(share), percent(error))
+
+
+def span(share: pl.Expr) -> pl.Expr:
+    return pl.format("{}–{}", percent(share.min()), percent(share.max()))
+
+
+def report_grid(cells: pl.DataFrame) -> None:
+    long, good = judged(cells), pl.col("over_sandwich").filter(pl.col("overlap") == "good")
     goals = long.group_by("kind", maintain_order=True).agg(
         cells=pl.len(),
-        below_93=(coverage < 0.93).sum(),
-        above_98=(coverage > 0.98).sum(),
-        lowest=percent(coverage.min()),
-        highest=percent(coverage.max()),
+        below_93=(COVERAGE < LOWEST).sum(),
+        above_98=(COVERAGE > HIGHEST).sum(),
+        coverage=span(COVERAGE),
         good_cells=good.len(),
         wider_than_sandwich=(good > 1.05).sum(),
         wider_than_rmse=(pl.col("over_rmse") > 1.5).sum(),
         widest=pl.col("over_rmse").max().round(2),
     )
     show("Against the goal", goals)
-    span = pl.format("{}–{}", percent(coverage.min()), percent(coverage.max()))
     for keys in (["weights", "estimator"], ["design"], ["n", "overlap"]):
-        ranges = long.group_by(*keys, "kind", maintain_order=True).agg(span=span)
+        ranges = long.group_by(*keys, "kind", maintain_order=True).agg(span=span(COVERAGE))
         show("Range of coverage", ranges.pivot("kind", index=keys, values="span"))
-    aware = long.filter(kind="bias_aware").drop("kind").with_columns(percent(coverage), pl.col("^over_.*$").round(2))
-    show("Bias-aware: lowest coverage", aware.sort("coverage").head(12))
-    show("Bias-aware: highest coverage", aware.sort("coverage", descending=True).head(12))
-    widths = (
-        aware.filter(overlap="good").group_by("design", "n", maintain_order=True).agg(pl.col("over_sandwich").max())
+    shown = with_error(COVERAGE, pl.col("error"))
+    for kind in ("sandwich", "averaged"):
+        show(f"Lowest coverage, {kind}", long.filter(kind=kind).sort("coverage").head(3).select(*CELL, shown))
+    aware = long.filter(kind="bias_aware")
+    again = with_error(pl.col("coverage_bias_aware"), pl.col("coverage_bias_aware_mc_error"))
+    second = cells.filter(pl.col("seed") >= SECOND_SEED).select(*CELL, again=again)
+    missed = aware.filter(MISSED).join(second, CELL, how="left").sort("coverage")
+    show("Bias-aware: every miss of coverage, and a second look", missed.select(*CELL, shown, "again"))
+    widths = aware.filter(overlap="good").group_by("design", "n", maintain_order=True)
+    widths = widths.agg(pl.col("over_sandwich").max().round(3)).pivot("n", index="design", values="over_sandwich")
+    show("Bias-aware: greatest width over the sandwich's, under good overlap", widths)
+
+
+def report_rest(cells: pl.DataFrame) -> None:
+    checks = cells.filter(pl.col("seed").is_between(OTHERS_SEED, SECOND_SEED, closed="left"))
+    shares = [
+        percent(pl.col(f"coverage_{kind}")).drop_nulls().cast(str).str.join(" / ").alias(kind)
+        for kind in (*KINDS[1:], "bootstrap")
+    ]
+    analysed = checks.group_by("design", "n", maintain_order=True).agg(pl.col("draws").min(), *shares)
+    show("Other checks, at good / poor / thin overlap", analysed)
+    in_grid = cells.filter(pl.col("seed") < OTHERS_SEED, pl.col("design").is_in(list(DESIGNS)))
+    ranges = [span(pl.col(f"coverage_{kind}")).alias(kind) for kind in KINDS]
+    show("Wrong model", in_grid.filter(wrong_model()).group_by("design", maintain_order=True).agg(ranges))
+    share = percent(pl.col("failed") / (pl.col("failed") + pl.col("draws")))
+    refused = (
+        in_grid.filter(estimator="hajek").with_columns(share=share).pivot("weights", index=CELL[:3], values="share")
     )
-    show("Bias-aware: width over the sandwich's", widths.pivot("n", index="design", values="over_sandwich"))
-    shares = [percent(pl.col(f"coverage_{kind}")).alias(kind) for kind in (*KINDS, "bootstrap")]
-    show("Other checks", cells.filter(pl.col("design").is_in(list(OTHERS))).select("design", "overlap", *shares))
-    wrong = pl.col("weights").is_in(["entropy", "sbw"]) & pl.col("design").str.contains("outcome$")
-    show("Wrong model", cells.filter(wrong, estimator="hajek").group_by("design").agg(s.min() for s in shares[:-1]))
-    refused = cells.filter(estimator="hajek").with_columns(
-        share=pl.col("failed") / (pl.col("failed") + pl.col("draws"))
-    )
-    refused = refused.with_columns(percent(pl.col("share"))).pivot(
-        "weights", index=["design", "n", "overlap"], values="share"
-    )
-    show("Draws refused", refused.filter(pl.max_horizontal(EVERY_PAIR["weights"]) > 5))
+    show("Percent of draws refused, where any method passes 10", refused.filter(pl.max_horizontal(METHODS) > 10))
 
 
 def main() -> None:
@@ -148,7 +142,10 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("coverage.csv"))
     parser.add_argument("--share", type=float, default=1.0, help="of the draws, for a quick look")
     arguments = parser.parse_args()
-    report(run(arguments.out, arguments.share))
+    cells = run([*enumerate(grid(), GRID_SEED), *enumerate(others(), OTHERS_SEED)], arguments.out, arguments.share)
+    cells = run(second_looks(cells), arguments.out, arguments.share)
+    report_grid(cells)
+    report_rest(cells)
 
 
 if __name__ == "__main__":
