@@ -1,3 +1,4 @@
+import json
 import pickle
 import tracemalloc
 from operator import methodcaller
@@ -154,7 +155,7 @@ def test_the_bootstrap_agrees_with_the_sandwich():
     for read in (methodcaller("risk", 5), methodcaller("restricted_mean", 5), methodcaller("hazard_ratio")):
         boot = eq.weight(load("cohort.csv"), FORMULA).survival(time="time", event="died", se=se)
         assert read(boot).se == pytest.approx(read(survival).se, rel=0.1)
-    assert len(boot.curves) == 100
+    assert 90 < len(boot.curves) <= 100
 
 
 def test_curves_end_at_zero_and_take_labels():
@@ -263,3 +264,60 @@ def test_bad_follow_up_over_time_is_refused():
         over_time(make_panel()).survival("sick")
     with pytest.raises(eq.OptionError, match="no period with period = 4"):
         over_time(until_sick(make_panel())).survival("sick").risk(4)
+
+
+def test_regimes_need_consecutive_periods():
+    data = make_panel().with_columns(period=30 * pl.col("period") + pl.col("id") % 30)
+    weighting = eq.weight_over_time(until_sick(data), "a ~ marker", id="id", time="period", censoring="lost ~ marker")
+    for call in (lambda: weighting.survival("sick"), lambda: weighting.regress("y ~ cumsum(a)", rows="last").means()):
+        with pytest.raises(eq.DataError, match=r"has a gap in \d+ units \(id"):
+            call()
+
+
+def test_a_period_with_no_event_has_no_hazard():
+    data = until_sick(make_panel(600).with_columns(pl.col("sick") * (pl.col("period") != 1)))
+    weighting = over_time(data)
+    survival = weighting.survival("sick ~ a + C(period)")
+    frame = data.with_columns(w=weighting.weights).filter(pl.col("period") != 1, pl.col("w") > 0).to_pandas()
+    fit = sm.formula.glm("sick ~ a + C(period)", frame, family=sm.families.Binomial(), var_weights=frame["w"]).fit()
+    hazards = fit.predict(pl.DataFrame({"a": 1, "period": [0, 2, 3]}).to_pandas())
+    assert_allclose(survival.curves.filter(regime="always")["survival"], np.cumprod(1 - hazards)[[0, 0, 1, 2]], 1e-7)
+    check_estimators(survival, readings(survival, 4.0))
+
+
+def test_events_that_a_loss_hides_are_counted():
+    data = until_sick(make_panel()).with_columns(sick=pl.col("sick") | pl.col("lost"))
+    assert f"leaves out {data['lost'].sum()} events" in repr(over_time(data).survival("sick"))
+
+
+def test_a_curve_with_no_event_yet_is_flagged(tied):
+    data = tied.with_columns(pl.col("died") * ((pl.col("treat") == 0) | (pl.col("time") > 5)))
+    survival = eq.weight(data, FORMULA).survival(time="time", event="died")
+    assert "treat = 1 has a standard error of 0" in repr(survival.risk(5))
+    assert "standard error of 0" not in repr(survival.risk(8))
+
+
+def test_a_large_table_gets_bands_where_its_curves_are_steep():
+    rng = np.random.default_rng(0)
+    time = rng.exponential(np.where(rng.random(20_000) < 0.5, 0.01, 100))
+    data = pl.DataFrame({"a": rng.integers(2, size=len(time)), "t": time.clip(0, 50), "d": time < 50})
+    survival = eq.weight(data, "a ~ 1").survival(time="t", event="d")
+    curve, steps = survival.curves.filter(arm=1), survival.steps.filter(arm=1)
+    assert len(curve) < len(steps) / 10
+    assert_allclose(np.interp(steps["time"], [0, *curve["time"]], [0, *curve["risk"]]), steps["risk"], atol=0.01)
+
+
+def test_a_report_shows_no_step_of_a_few_events():
+    data = load("cohort.csv")
+    figure = eq.weight(data, FORMULA).survival(time="time", event="died").section().parts[0]
+    spec = json.loads(figure.spec)
+    curves, counts = (spec["datasets"][chart["data"]["name"]] for chart in spec["vconcat"])
+    for arm in (0, 1):
+        time, died = arrays(data.filter(treat=arm), "time", "died")
+        shown = np.array([row["x"] for row in curves if row["series"] == f"treat = {arm}"])
+        steps = np.diff(np.sort(time[died == 1]).searchsorted(shown, "right"))
+        assert len(steps) > 10
+        assert ((steps == 0) | (steps >= 5)).all()
+        assert (time >= shown.max()).sum() >= 5
+        assert_allclose(shown, shown.round(1))
+    assert {"1", "2", "3", "4"}.isdisjoint(row["words"] for row in counts)

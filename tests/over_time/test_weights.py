@@ -185,19 +185,57 @@ def test_learners_keep_a_unit_in_one_fold():
     assert all(len(units) < data["id"].n_unique() and set(rows) == {4} for units, rows in seen)
 
 
-@pytest.mark.parametrize("options", [{"pooled": False}, {"formula": "a ~ C(period) + marker"}])
+@pytest.mark.parametrize("options", [{}, {"pooled": False}, {"formula": "a ~ C(period) + marker"}, {"method": "cbps"}])
 @pytest.mark.parametrize("stabilize", [True, False])
 def test_a_period_with_one_treatment_has_a_factor_of_one(options, stabilize):
     data = make_panel().with_columns(pl.col("a") * (ON_TIME > 0))
     weighting = weigh(data, censoring=LOSS, stabilize=stabilize, **options)
     assert (weighting.to_frame().filter(ON_TIME == 0)["treatment_factor"] == 1).all()
     assert weighting.regress("y ~ cumsum(a)", rows="last").compare({"a": 0, "b": [0, 1, 1, 1]}).se > 0
-    assert "uniform_period" not in [finding.check for finding in weighting.verdict.findings]
 
 
-def test_a_pooled_model_that_ignores_such_a_period_is_flagged():
-    findings = weigh(make_panel().with_columns(pl.col("a") * (ON_TIME > 0))).verdict.findings
-    assert "uniform_period" in [finding.check for finding in findings]
+@pytest.mark.parametrize(("name", "value"), [("a", 0), ("a", 1), ("arm", "low"), ("dose", 0.0)])
+def test_a_pooled_model_leaves_out_a_period_with_no_choice(name, value):
+    data = make_panel().with_columns(pl.when(ON_TIME > 0).then(name).otherwise(pl.lit(value)).alias(name))
+    weighting, later = weigh(data, f"{name} ~ marker"), data["period"].to_numpy() > 0
+    assert (weighting.weights[~later] == 1).all()
+    assert_allclose(weighting.weights[later], weigh(data.filter(later), f"{name} ~ marker").weights, 1e-8)
+    assert "No choice" in repr(weighting)
+
+
+def test_a_period_with_no_start_by_chance_stays_in_the_model():
+    data = absorbed(make_panel(30, 8))
+    rows = data.filter(in_unit(pl.col("a").shift(fill_value=0)) == 0)
+    assert (rows.group_by("period").agg(pl.col("a").max())["a"] == 0).any()
+    weighting = weigh(data, "a ~ marker", absorbing=True, stabilize=False)
+    factors = weighting.to_frame().join(rows, on=["id", "period"], maintain_order="right")["treatment_factor"]
+    assert_allclose(factors, 1 / own_probability("a ~ marker", rows.to_pandas()), 1e-7)
+
+
+def test_a_treatment_that_time_decides_fails():
+    assert weigh(make_panel().with_columns(a=ON_TIME > 1)).verdict.status == "fail"
+
+
+def test_a_censoring_model_that_ignores_a_period_without_loss_is_flagged():
+    data = make_panel(1_000).with_columns(pl.col("lost") * (ON_TIME < 3))
+    for loss, flagged in ((LOSS, True), (f"{LOSS} + C(period)", False)):
+        assert ("loss" in [finding.check for finding in weigh(data, censoring=loss).verdict.findings]) == flagged
+
+
+@pytest.mark.parametrize("missing", ["error", "drop", "indicator"])
+def test_a_past_outcome_is_a_confounder_though_lost_rows_lack_it(missing):
+    data = make_panel().with_columns(before=in_unit(pl.col("y").shift(fill_value=0)))
+    weighting = weigh(data, f"{MODEL} + lag(y)", censoring=LOSS, missing=missing)
+    assert_allclose(weighting.weights, weigh(data, f"{MODEL} + before", censoring=LOSS).weights, 1e-8)
+    assert "lag(y)" in weighting.balance("dose").names
+    assert weighting.regress("y ~ a", rows="all").compare(periods=3).se > 0
+
+
+def test_uneven_starts_and_ends_are_named():
+    data = make_panel().filter(~((pl.col("id") == 7) & (ON_TIME == 0)) & ~of_seven(3))
+    words = " ".join(repr(weigh(data, censoring=LOSS).regress("y ~ cumsum(a)", rows="last")).split())
+    assert "The last row of 1 unit comes before period = 3" in words
+    assert "The first row of 1 unit comes after period = 0" in words
 
 
 def test_covariates_that_rule_out_a_treatment_are_refused():
@@ -330,6 +368,7 @@ def test_wide_to_long():
     expected = {"who": ["p", "p", "q"], "year": [2001, 2005, 2001], "sex": [1, 1, 0], "a": ["no", "yes", "yes"]}
     assert long.to_dict(as_series=False) == expected | {"y": [None, 2.5, None]}
     assert eq.wide_to_long(wide.to_pandas(), {"a": ["a1", "a2"]})["id"].tolist() == [0, 0, 1]
+    assert eq.wide_to_long(wide, {"y": ["y"]}, id="who")["who"].to_list() == ["p", "q"]
     with pytest.raises(eq.OptionError, match="every period"):
         eq.wide_to_long(wide, {"a": ["a1", "a2"], "y": ["y"]})
     with pytest.raises(eq.OptionError, match="two columns named 'sex'"):

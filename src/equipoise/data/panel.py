@@ -70,22 +70,27 @@ class Panel:
         codes = self.periods.codes
         return np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
 
+    @cached_property
+    def labels(self) -> list[str]:
+        """Each period's time as text."""
+        return [str(time).removesuffix(" 00:00:00") for time in self.periods.levels]
+
     def describe(self, period: int) -> str:
-        return f"{self.time} = {self.periods.levels[period]}"
+        return f"{self.time} = {self.labels[period]}"
 
     def find(self, time: Any) -> int:
         """Which period a time is. A date may be given as text, and stands for its midnight."""
-        times = self.periods.levels
-        same = (i for i, level in enumerate(times) if self.dated and _moment(level) == _moment(time))
+        same = (i for i, level in enumerate(self.periods.levels) if self.dated and _moment(level) == _moment(time))
         if (period := next(same, self.periods.position(time))) is None:
             raise OptionError(
-                f"There is no period with {self.time} = {time}.", f"Follow-up runs from {times[0]} to {times[-1]}."
+                f"There is no period with {self.time} = {time}.",
+                f"Follow-up runs from {self.labels[0]} to {self.labels[-1]}; name one of the table's own times.",
             )
         return period
 
     def earlier(self, steps: int = 1) -> Codes:
         """The row that is `steps` periods before each row, or −1 if its unit had not begun."""
-        self._refuse_gaps()
+        self.refuse_gaps("lag()")
         rows = self.previous
         for _ in range(min(steps, self.n_periods) - 1):
             rows = np.where(rows < 0, -1, self.previous[rows])
@@ -148,13 +153,14 @@ class Panel:
         if rows.any():
             raise DataError(f"{problem} in {self.name_units(rows)}.", hint)
 
-    def _refuse_gaps(self) -> None:
+    def refuse_gaps(self, needed_by: str, among: Mask | bool = True) -> None:
+        """Raise if the unit of any of these rows skips a period."""
         period = self.periods.codes.astype(np.intp)
         skipping = period[self.last_rows] - period[self.first_rows] >= self.lengths
         if skipping.any():
             self.refuse(
-                skipping[self.units.codes],
-                f"lag() needs consecutive periods, and {self.time!r} has a gap",
+                skipping[self.units.codes] & among,
+                f"{needed_by} needs consecutive periods, and {self.time!r} has a gap",
                 "Add the missing rows or, if units keep their own calendars, number each unit's visits as the time.",
             )
 

@@ -49,6 +49,7 @@ def wide_to_long(
 
     stacked = {name: _stack(table, name, own) for name, own in varying.items()}
     seen = ~np.logical_and.reduce([is_missing(column) for column in stacked.values()]).reshape(n_periods, -1)
+    seen[0] = True  # A unit with no value at all must not vanish.
     unit, period = np.nonzero(np.logical_or.accumulate(seen[::-1])[::-1].T)
     columns = {
         id: _values(take_rows(table._read(id), unit)) if id in table.names else unit,

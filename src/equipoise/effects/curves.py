@@ -4,7 +4,7 @@ With h the hazard of any event and g that of the event of interest, survival is 
 A risk and an area under F are both Σ aⱼ·ΔFⱼ, whose derivatives take one pass back over the times and one over the rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -132,13 +132,17 @@ class ProductLimit:
             constant, multipliers = loadings(self.risk_sets[group].times, at, area=area)
             return np.asarray(constant + self._curves[group].rises @ multipliers)
 
-        def sensitivity(point: tuple[int, float]) -> Sensitivity:
-            curve = self._curves[point[0]]
-            _, multipliers = loadings(curve.sets.times, point[1], area=area)
-            return self.weighted.sensitivity(curve.sets.members, curve.influence(multipliers)[None])
+        def sensitivity(group: int, at: float) -> Sensitivity:
+            curve = self._curves[group]
+            _, multipliers = loadings(curve.sets.times, at, area=area)
+            return self._to_rows[group](curve.influence(multipliers)[None])
 
         values = np.array([np.where(self._present[group], value(group, at), np.nan) for group, at in points])
-        return Estimate(values, self.weights, lambda: stack(list(in_parallel(sensitivity, points))))
+        return Estimate(values, self.weights, lambda: stack(sensitivity, points))
+
+    @cached_property
+    def _to_rows(self) -> list[Callable[[Array], Sensitivity]]:
+        return [self.weighted.sensitivity(own.members) for own in self.risk_sets]
 
     @cached_property
     def _present(self) -> list[Mask]:

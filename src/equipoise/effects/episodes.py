@@ -1,6 +1,8 @@
 """Follow-up as episodes in time order, and the weight that each one carries."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -9,6 +11,7 @@ from equipoise.inference.variance import sums_by
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes, Mask
 from equipoise.numerics.risk_sets import RiskSets, make_risk_sets
+from equipoise.numerics.threads import in_parallel
 from equipoise.numerics.weights import AnalysisWeights, Sensitivity
 
 
@@ -62,13 +65,24 @@ class WeightedEpisodes:
     def refit(self, weights: AnalysisWeights) -> "WeightedEpisodes":
         return WeightedEpisodes(self.episodes, weights, self.factor and self.factor.refit(weights.case_weights))
 
-    def sensitivity(self, members: Codes, on_members: Array) -> Sensitivity:
-        """From derivatives in the log weights of these episodes to derivatives for the table's rows."""
-        on_rows = sums_by(on_members, self.episodes.rows[members], self.weights.values.shape[-1])
+    def sensitivity(self, members: Codes) -> Callable[[Array], Sensitivity]:
+        """The map from derivatives in the log weights of these episodes to derivatives for the table's rows."""
+        return partial(self._sensitivity, members, self.episodes.rows[members])
+
+    def _sensitivity(self, members: Codes, rows: Codes, on_members: Array) -> Sensitivity:
+        on_rows = sums_by(on_members, rows, self.weights.values.shape[-1])
         return Sensitivity(on_rows, case=self.factor.pull_back(members, on_members) if self.factor else None)
 
 
-def stack(parts: list[Sensitivity]) -> Sensitivity:
-    """Several estimates' sensitivities as one. They must have the same routes."""
-    routes = zip(*((part.weight, part.target, part.case) for part in parts), strict=True)
-    return Sensitivity(*(None if route[0] is None else np.concatenate(route) for route in routes))
+def stack(sensitivity: Callable[[int, float], Sensitivity], points: Sequence[tuple[int, float]]) -> Sensitivity:
+    """The sensitivities at several points as one. Each is put in place by the thread that made it."""
+    first = vars(sensitivity(*points[0]))
+    routes = {name: np.empty((len(points), *own.shape[1:])) for name, own in first.items() if own is not None}
+
+    def fill(i: int) -> None:
+        own = vars(sensitivity(*points[i])) if i else first
+        for name, route in routes.items():
+            route[i] = own[name][0]
+
+    list(in_parallel(fill, range(len(points))))
+    return Sensitivity(**routes)

@@ -77,5 +77,5 @@ class ProportionalHazards:
         return Estimate(
             np.moveaxis(values, -1, 0),
             self.weights,
-            lambda: self.weighted.sensitivity(self.risk_sets.members, influence(each)),
+            lambda: self.weighted.sensitivity(self.risk_sets.members)(influence(each)),
         )

@@ -48,6 +48,7 @@ class PeriodHazards(ABC):
 class LogisticHazards(PeriodHazards):
     function: Coefficients
     fit: Estimate
+    possible: Mask  # False for a period that has its own intercept and no event, and so a hazard of 0.
 
     @property
     def weights(self) -> AnalysisWeights:
@@ -58,13 +59,14 @@ class LogisticHazards(PeriodHazards):
         return np.asarray(self.fit.models[0].free)
 
     def refit(self, weights: AnalysisWeights) -> PeriodHazards:
-        return LogisticHazards(self.function, self.function(weights, self.fit))
+        return replace(self, fit=self.function(weights, self.fit))
 
     def coefficients(self) -> Estimate:
         return self.fit
 
     def predict(self, table: Array) -> Array:
-        return softplus(np.tensordot(self.fit.values, table, (0, 0)) + self._shift[..., None, None])
+        index = np.tensordot(self.fit.values, table, (0, 0)) + self._shift[..., None, None]
+        return np.asarray(softplus(index) * self.possible)
 
     @property
     def _shift(self) -> Array:
@@ -115,7 +117,7 @@ class CoxHazards(PeriodHazards):
         slopes = np.tensordot(sensitivity * self.predict(table), table[1:], ((-2, -1), (1, 2)))
         on_baseline = (sensitivity * self._ratios(table)).sum(axis=-2)[..., self._periods]
         influence = hazards.model.pull_back(slopes[None], on_baseline[None])
-        return np.asarray(hazards.weighted.sensitivity(hazards.risk_sets.members, influence).weight)
+        return np.asarray(hazards.weighted.sensitivity(hazards.risk_sets.members)(influence).weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,4 +169,4 @@ class ModelledCurves:
             return Sensitivity(on_weights, on_target)
 
         values = np.array([np.vecdot(by_unit(*point)[0], self._shares) for point in points])
-        return Estimate(values, self.weights, lambda: stack([sensitivity(*point) for point in points]))
+        return Estimate(values, self.weights, lambda: stack(sensitivity, points))

@@ -7,6 +7,7 @@ import numpy as np
 
 from equipoise.data.design import build_design
 from equipoise.data.expressions import Scope
+from equipoise.data.formula import Formula
 from equipoise.data.panel import Panel
 from equipoise.data.sample import Sample
 from equipoise.data.sampling import Clusters
@@ -20,6 +21,7 @@ from equipoise.numerics.weights import AnalysisWeights
 from equipoise.weighting.over_time.factors import make_model
 from equipoise.weighting.over_time.options import OverTimeOptions
 from equipoise.weighting.over_time.recipe import TREATMENT, OverTimeFit, OverTimeRecipe
+from equipoise.weighting.over_time.tables import as_read_by
 from equipoise.weighting.recipe import CENSORING
 
 
@@ -116,11 +118,16 @@ class OverTimeAnalysis:
             words += "; limited to those with complete data in every period"
         return words if self.recipe.lost is None else f"{words}, had none been lost"
 
-    def scope_for(self, variables: Sequence[str], rows: Mask | None) -> Scope:
+    def scope_of(self, formula: Formula, rows: Mask | None) -> Scope:
         """For a later model on these rows, whose lags and sums may reach into the others."""
-        filling = self.sample.missing == "indicator"
-        scope = self.sample.scope_for(variables, self.sample.used if filling else rows)
+        sample = replace(
+            self.sample, table=as_read_by([replace(formula, response=None)], self.sample.table, self.panel)
+        )
+        scope = sample.scope_for(formula.variables, sample.used if sample.missing == "indicator" else rows)
         return replace(scope, used=rows, panel=self.panel)
+
+    def scope_for(self, variables: Sequence[str], rows: Mask | None) -> Scope:
+        return self.scope_of(Formula.of_columns(variables), rows)
 
     @cached_property
     def separation(self) -> Finding | None:
@@ -147,7 +154,7 @@ class OverTimeAnalysis:
     def _separation(self, name: str, rows: Mask) -> Finding:
         models, panel = self.fitted.models[name].models, self.panel
         terms = dict.fromkeys(model.design.columns[j].term for model in models for j in model.separating if j)
-        periods = (panel.periods.levels[period] for period in np.unique(panel.periods.codes[rows]))
+        periods = (panel.labels[period] for period in np.unique(panel.periods.codes[rows]))
         what = "staying in the study" if name == CENSORING else "some treatment"
         return Finding(
             "fail",

@@ -72,6 +72,9 @@ class BalanceOverTime(Printable):
         averaged = list(self.by_period.items())
         cells = averaged + [(period, cell) for period, cell in self._by_history if len(self._cells[period]) > 1]
         if not cells:
+            if self.names:
+                problem = "In no period do units with the same past have different treatments."
+                yield Finding("fail", "overlap", problem, "Time and past treatment decide it, so nothing is compared.")
             return
         z = -ndtri(FALSE_ALARMS / 2 / (len(cells) * len(self.names)))
         words = "standardised difference" if self.statistic == "smd" else "correlation with the dose"
@@ -154,7 +157,7 @@ class BalanceOverTime(Printable):
         columns, statistic = self.columns, self.statistic
         heading = "SMD" if statistic == "smd" else "Correlation"
         shown = {
-            "Period": columns["period"],
+            "Period": [self.analysis.panel.labels[period] for period in self.by_period for _ in self.names],
             "Covariate": columns["covariate"],
             "Units": columns["n"],
             f"{heading} before": [fixed(value) for value in columns[f"{statistic}_before"]],
@@ -173,5 +176,5 @@ def check_balance_over_time(analysis: OverTimeAnalysis, more: Formula | None = N
     """On the treatment model's terms, and any `more`."""
     design = analysis.sample.design
     if more is not None and (formula := design.formula.plus(more.terms)) != design.formula:
-        design = build_design(formula, analysis.scope_for(formula.variables, analysis.sample.used))
+        design = build_design(formula, analysis.scope_of(formula, analysis.sample.used))
     return BalanceOverTime(analysis, design)

@@ -18,13 +18,15 @@ from equipoise.weighting.recipe import CENSORING, NUMERATORS
 def design_facts(analysis: OverTimeAnalysis) -> Iterator[tuple[str, str]]:
     """What was done, including everything that changed a row or a weight."""
     recipe, sample, panel, kept = analysis.recipe, analysis.sample, analysis.panel, analysis.kept
-    n_units, times = int(kept[panel.first_rows].sum()), panel.periods.levels
+    n_units, times = int(kept[panel.first_rows].sum()), panel.labels
     size = f"{count(n_units, 'unit')} and {count(int(kept.sum()))}"
     yield "Data", f"{size} in {count(len(times), 'period')}, {panel.time} = {times[0]} to {times[-1]}"
     yield "Target", analysis.population
     how = "pooled over periods" if analysis.options.pooled else "fitted in each period apart"
-    until = "" if recipe.choosing is None else ", until a unit is first treated"
+    until = ", until a unit is first treated" * analysis.options.absorbing
     yield "Method", f"{analysis.method.describe(sample.treatment)}, {how}{until}"
+    if fixed := listing((times[period] for period in np.flatnonzero(recipe.fixed)), 5):
+        yield "No choice", f"where {panel.time} is {fixed}: all have the same treatment, so that factor is 1"
     yield "Covariates", listing(sample.design.formula.variables, limit=12) or "none"
     if numerators := [recipe.models[name].sample for name in NUMERATORS if name in recipe.models]:
         terms = (str(own.design.formula).rpartition(" ~ ")[2] for own in numerators)
@@ -44,6 +46,18 @@ def design_facts(analysis: OverTimeAnalysis) -> Iterator[tuple[str, str]]:
         yield "Redundant", f"{listing(redundant)}: determined by other columns, and left out of the fit"
     for note in list(dict.fromkeys(note for fit in fits for note in fit.notes))[:3]:
         yield "Note", note
+
+
+def late_starts(analysis: OverTimeAnalysis) -> list[tuple[str, str]]:
+    """A note, if some units have no row in the first period."""
+    panel = analysis.panel
+    if not (n_late := int(((panel.periods.codes > 0) & analysis.kept)[panel.first_rows].sum())):
+        return []
+    words = (
+        f"The first row of {count(n_late, 'unit')} comes after {panel.describe(0)}, where regimes and curves begin. "
+        "To follow each unit from its own start, number its periods as the time."
+    )
+    return [("Note", words)]
 
 
 def scores_by_row(analysis: OverTimeAnalysis) -> Array | None:

@@ -1,16 +1,12 @@
 """The factors of a weight over time, each fitted to all periods at once or to each apart, and their running product."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from equipoise.data.columns import Column
-from equipoise.data.expressions import take_rows
 from equipoise.data.panel import Panel
 from equipoise.data.sample import Sample
-from equipoise.data.tables import Table
 from equipoise.data.treatment import Arms, Treatment
 from equipoise.errors import EquipoiseError
 from equipoise.lazy import cached_property
@@ -19,6 +15,7 @@ from equipoise.methods.estimands import ATE
 from equipoise.methods.scores import NamedModel
 from equipoise.numerics.arrays import Array, Codes, Mask
 from equipoise.numerics.stages import Stage, add
+from equipoise.weighting.over_time.tables import SomeRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +135,7 @@ def _piece(sample: Sample, rows: Codes, period: str | None) -> Piece | None:
     clusters = sample.clusters
     own = replace(
         sample,
-        table=_SomeRows(sample.table, rows),
+        table=SomeRows(sample.table, rows),
         design=sample.design.take(rows),
         treatment=treatment,
         case_weights=sample.case_weights[rows],
@@ -158,20 +155,3 @@ def take_treatment(treatment: Treatment, rows: Codes) -> Treatment | None:
         return replace(treatment, codes=codes)
     labels = tuple(label for label, present in zip(treatment.labels, occurs, strict=True) if present)
     return Arms(treatment.name, (occurs.cumsum() - 1).astype(np.int8)[codes], labels) if len(labels) > 1 else None
-
-
-@dataclass(frozen=True, eq=False)
-class _SomeRows(Table):
-    whole: Table
-    rows: Codes
-
-    @property
-    def names(self) -> Mapping[str, Any]:
-        return self.whole.names
-
-    @property
-    def n_rows(self) -> int:
-        return len(self.rows)
-
-    def _read(self, name: str) -> Column:
-        return take_rows(self.whole._read(name), self.rows)

@@ -18,12 +18,10 @@ from equipoise.report.summary import Grid, Paragraph, Printable, Summary, fixed,
 from equipoise.weighting.balance import verdict_part
 from equipoise.weighting.over_time.analysis import OverTimeAnalysis
 from equipoise.weighting.over_time.balance import BalanceOverTime
-from equipoise.weighting.over_time.recipe import TREATMENT
+from equipoise.weighting.over_time.choice import BY_DESIGN
+from equipoise.weighting.recipe import CENSORING
 
 MAX_DRIFT = 0.2  # Of a stabilised weight's mean from 1.
-BY_DESIGN = (
-    1e-4  # A period in which all have one treatment is no accident if the model gives that less chance than this.
-)
 
 _WEIGHT_COLUMNS = ("mean", *QUANTILES, "ess", "largest_share")
 
@@ -95,12 +93,12 @@ class Periods(Printable):
         if stabilised and (where := self._where("mean", drifted, ".2f")):
             problem = f"Stabilised weights should average about 1, and do not where {where}."
             yield Finding("caution", "mean_weight", problem, "The model may be wrong, or some treatments near certain.")
-        if where := self._where("at_risk", self._uniform_by_design(), ","):
+        if where := self._where("at_risk", self._none_lost_by_design(), ","):
             yield Finding(
                 "caution",
-                "uniform_period",
-                f"Every unit has the same treatment where {where}, which the model does not expect.",
-                f"If that is by design, add C({analysis.panel.time}) to the formula or pass pooled=False.",
+                "loss",
+                f"No unit is lost where {where}, which the censoring model does not expect.",
+                f"If that is by design, add C({analysis.panel.time}) to that model or pass pooled=False.",
             )
         if changing := analysis.panel.evolving(analysis.sample.design.scope.variables, analysis.numerator_variables):
             yield Finding(
@@ -110,18 +108,15 @@ class Periods(Printable):
                 "Keep to baseline covariates, time and past treatment there.",
             )
 
-    def _uniform_by_design(self) -> Mask:
-        analysis = self.analysis
-        panel, arms, factor = analysis.panel, analysis.sample.treatment, analysis.fitted.models[TREATMENT]
-        if not isinstance(arms, Arms):
+    def _none_lost_by_design(self) -> Mask:
+        analysis, panel = self.analysis, self.analysis.panel
+        if (factor := analysis.fitted.models.get(CENSORING)) is None:
             return np.zeros(panel.n_periods, bool)
-        choosing = True if analysis.recipe.choosing is None else analysis.recipe.choosing
-        n_arms = np.count_nonzero([self._count(rows & choosing) for rows in arms.member], axis=0)
-        surprise = np.bincount(panel.periods.codes, np.log(np.where(analysis.kept, factor.values, 1.0)))
-        return np.asarray((n_arms == 1) & (surprise > -np.log(BY_DESIGN)))
+        log_chance = -np.bincount(panel.periods.codes, np.log(np.where(analysis.observed, factor.values, 1.0)))
+        return np.asarray((self.columns["lost"] == 0) & (log_chance < np.log(BY_DESIGN)))
 
     def _where(self, column: str, periods: Mask, style: str) -> str:
-        times, values = self.columns["period"], self.columns[column]
+        times, values = self.analysis.panel.labels, self.columns[column]
         found = listing((f"{times[i]} ({values[i]:{style}})" for i in np.flatnonzero(periods)), 5)
         return found and f"{self.analysis.panel.time} is {found}"
 
@@ -129,7 +124,7 @@ class Periods(Printable):
         """The periods with at least so many units. The `largest` weight is one unit's own."""
         columns, statistic = self.columns, self.balance.statistic
         shown = {
-            "Period": columns["period"],
+            "Period": self.analysis.panel.labels,
             "At risk": columns["at_risk"],
             **({"Lost": columns["lost"]} if "lost" in columns else {}),
             "Mean weight": [number(value, 3) for value in columns["mean"]],

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from equipoise.data.tables import Columns
+from equipoise.diagnostics.small_cells import SMALLEST_CELL
 from equipoise.errors import OptionError
 from equipoise.report.charts import relabel
 from equipoise.report.figure import Figure
@@ -17,8 +18,6 @@ from equipoise.weighting.balance import verdict_part
 from equipoise.weighting.over_time.describe import design_facts
 from equipoise.weighting.over_time.periods import Periods
 from equipoise.weighting.survival.result import Survival
-
-SMALLEST_GROUP = 5  # A report gets passed around, so it leaves out periods with fewer units.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +46,8 @@ class PlotsOverTime:
         if not columns["period"]:
             raise OptionError("There is no balance to draw.", "The model has no covariate besides time and treatment.")
         names = [relabel(name, labels or {}) for name in columns["covariate"]]
-        return balance_map({**columns, "covariate": names}, balance.statistic, self.periods.analysis.panel.time)
+        time = self.periods.analysis.panel.time
+        return balance_map({**columns, "covariate": names}, balance.statistic, self._columns["period"], time)
 
     @property
     def _columns(self) -> Columns:
@@ -59,14 +59,14 @@ def _rows(columns: Columns, chosen: Any) -> dict[str, list[Any]]:
 
 
 def report_over_time(periods: Periods, sections: Sequence[Section] = ()) -> str:
-    """The page's text. It names no unit."""
-    analysis, plots = periods.analysis, PlotsOverTime(periods, SMALLEST_GROUP)
+    """The page's text. It names no unit, and leaves out periods with only a few."""
+    analysis, plots = periods.analysis, PlotsOverTime(periods, SMALLEST_CELL)
     design = Summary("Design", [Facts(list(design_facts(analysis))), verdict_part(periods.verdict)])
-    parts: list[Part] = [periods.grid(SMALLEST_GROUP, largest=False)]
-    if (periods.columns["at_risk"] >= SMALLEST_GROUP).any():
+    parts: list[Part] = [periods.grid(SMALLEST_CELL, largest=False)]
+    if (periods.columns["at_risk"] >= SMALLEST_CELL).any():
         parts = [plots.weights(), plots.at_risk(), *parts]
     pages: list[Section] = [design, Summary("Weights by period", parts)]
-    if any(periods.columns["at_risk"][period] >= SMALLEST_GROUP for period in periods.balance.by_period):
+    if any(periods.columns["at_risk"][period] >= SMALLEST_CELL for period in periods.balance.by_period):
         pages.append(Summary("Balance by period", [plots.balance()]))
     pages += [section.section() if isinstance(section, Survival) else section for section in sections]
     return render_page(f"Weights for {analysis.sample.treatment.name} over time", pages)

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from equipoise.data.columns import as_factor
 from equipoise.data.design import build_design
 from equipoise.data.expressions import Scope
 from equipoise.data.formula import Formula, parse_formula, parse_terms
@@ -21,9 +20,11 @@ from equipoise.methods.given import Scores
 from equipoise.methods.glm import GLM
 from equipoise.methods.registry import resolve_method
 from equipoise.numerics.arrays import Array, Mask
+from equipoise.weighting.over_time.choice import fixed_periods, not_yet_treated
 from equipoise.weighting.over_time.factors import PeriodModel, make_model
 from equipoise.weighting.over_time.options import OverTimeOptions
 from equipoise.weighting.over_time.recipe import TREATMENT, OverTimeRecipe
+from equipoise.weighting.over_time.tables import as_read_by
 from equipoise.weighting.prepare import read_columns
 from equipoise.weighting.recipe import CENSORING
 
@@ -59,7 +60,12 @@ def prepare_over_time(table: Table, options: OverTimeOptions, eligible: Mask | N
     )
     method.check(treatment, options.estimand)
     make_estimand(options.estimand, treatment)
-    choosing = _not_yet_treated(treatment, panel) if options.absorbing else None
+    choosing = not_yet_treated(treatment, panel) if options.absorbing else None
+    among = (case_weights > 0) & (True if choosing is None else choosing)
+    # Scores that the user brings are taken as they are.
+    fixed = np.zeros(panel.n_periods, bool) if isinstance(method, Scores) else fixed_periods(treatment, panel, among)
+    if fixed.any():
+        choosing = among & ~fixed[panel.periods.codes]
     cluster, strata = (None if key is None else table.keys(key) for key in (options.cluster, options.strata))
     clusters = make_clusters(cluster or panel.units, strata)
     sample = Sample(
@@ -87,7 +93,7 @@ def prepare_over_time(table: Table, options: OverTimeOptions, eligible: Mask | N
         if options.stabilize is not False:
             terms = censoring.involving_only(history).plus(given.terms)
             models["censoring_numerator"] = parametric(terms, stayed, None)
-    return OverTimeRecipe(sample, panel, models, choosing, lost)
+    return OverTimeRecipe(sample, panel, models, fixed, choosing, lost)
 
 
 def _read_panel(
@@ -96,8 +102,8 @@ def _read_panel(
     """A unit is kept or dropped whole, since a product with a factor missing would be wrong in every later row."""
     id, time = str(options.id), str(options.time)
     given = () if options.absorbing else method.columns()  # Rows already treated need no score.
-    scope, case_weights = read_columns(table, options, formulas, (time, *given), eligible)
-    panel = make_panel(id, time, as_factor(scope.variables[id]), scope.variables[time])
+    panel = make_panel(id, time, table.keys(id), table.column(time))
+    scope, case_weights = read_columns(as_read_by(formulas, table, panel), options, formulas, (time, *given), eligible)
     if not options.pooled and panel.n_periods > MAX_SEPARATE_PERIODS:
         raise OptionError(
             f"{time!r} has {panel.n_periods:,} periods, past the limit of {MAX_SEPARATE_PERIODS:,} for pooled=False.",
@@ -113,17 +119,3 @@ def _read_panel(
     if not used.any():
         raise DataError("Every unit has a missing value in some period.", 'Pass missing="indicator", or fill them in.')
     return panel, replace(scope, used=used, panel=panel), np.where(used, case_weights, 0.0)
-
-
-def _not_yet_treated(treatment: Treatment, panel: Panel) -> Mask:
-    """The rows that follow none with a treatment. Of several arms, the reference is the untreated one."""
-    if not isinstance(treatment, Arms):
-        raise OptionError(f"absorbing=True needs arms, and {treatment.name!r} is continuous.", "Leave it out.")
-    before = np.where(panel.previous < 0, treatment.reference, treatment.codes[panel.previous])
-    started = before != treatment.reference
-    panel.refuse(
-        started & (treatment.codes != before),
-        f"absorbing=True says that {treatment.name!r} never stops once started, but it stops",
-        f"Carry the treatment forward from its start, or leave absorbing out and add lag({treatment.name}).",
-    )
-    return np.asarray(~started)

@@ -31,6 +31,7 @@ class OverTimeRecipe:
     sample: Sample
     panel: Panel
     models: dict[str, PeriodModel]  # The treatment's, and perhaps censoring's and their numerators.
+    fixed: Mask  # The periods in which everyone has one treatment by design.
     choosing: Mask | None = None  # The rows whose treatment is still open, or None for all.
     lost: Mask | None = None
     truncations: tuple[Truncation, ...] = ()

@@ -38,6 +38,7 @@ class Regimes:
 
 
 def read_regimes(analysis: OverTimeAnalysis, regimes: Mapping[str, Any] | None, reference: str | None) -> Regimes:
+    analysis.panel.refuse_gaps("A regime of treatment", analysis.kept)
     regimes = _constant_regimes(analysis) if regimes is None else regimes
     if not (isinstance(regimes, Mapping) and 1 <= len(regimes) <= MAX_REGIMES):
         raise OptionError(

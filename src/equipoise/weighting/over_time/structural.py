@@ -17,6 +17,7 @@ from equipoise.numerics.blocks import InMemory, Matrix
 from equipoise.report.summary import Summary
 from equipoise.weighting.balance import verdict_part
 from equipoise.weighting.over_time.analysis import OverTimeAnalysis
+from equipoise.weighting.over_time.describe import late_starts
 from equipoise.weighting.over_time.periods import Periods
 from equipoise.weighting.over_time.regimes import Counterfactual, Regimes, read_regimes
 from equipoise.weighting.predictions import Comparison, Predictions
@@ -144,13 +145,23 @@ def regress_over_time(
     offsets = None
     if offset is not None:
         terms = parse_terms(offset)
-        offsets = build_design(terms, analysis.scope_for(terms.variables, fitted))
+        offsets = build_design(terms, analysis.scope_of(terms, fitted))
     function = make_coefficients(sample.table, design, fitted, family, link, offsets)
     n_rows = count(int(fitted.sum()))
     facts = [("Target", analysis.population), ("Rows", f"{n_rows}: each unit's last" if rows == "last" else n_rows)]
+    if rows == "last":
+        facts += _uneven_ends(analysis, fitted)
     context = Context(sample.table.library, sample.treatment, None, (*facts, *structural_notes(analysis, design)))
     fit = fit_regression(analysis, function, context, se, level)
     return StructuralModel(**vars(fit), checks=checks, rows=rows)
+
+
+def _uneven_ends(analysis: OverTimeAnalysis, rows: Mask) -> list[tuple[str, str]]:
+    periods = analysis.panel.periods.codes[rows]
+    if not (n_early := int((periods < periods.max()).sum())):
+        return []
+    words = f"The last row of {count(n_early, 'unit')} comes before {analysis.panel.describe(periods.max())}."
+    return [("Note", f"{words} If they dropped out, mark that row as lost and pass censoring=.")]
 
 
 def check_structure(analysis: OverTimeAnalysis, model: Formula, rows: Mask) -> None:
@@ -178,7 +189,7 @@ def check_structure(analysis: OverTimeAnalysis, model: Formula, rows: Mask) -> N
 
 def structural_design(analysis: OverTimeAnalysis, model: Formula, rows: Mask) -> Design:
     check_structure(analysis, model, rows)
-    scope = analysis.scope_for(model.variables, rows)
+    scope = analysis.scope_of(model, rows)
     return build_design(model, arms_as_factor(scope, analysis.sample.treatment, model))
 
 
@@ -187,7 +198,7 @@ def structural_notes(analysis: OverTimeAnalysis, design: Design) -> list[tuple[s
     shared = [name for name in design.formula.variables if name in confounders]
     changing = analysis.panel.evolving(design.scope.variables, shared)
     words = f"The model adjusts for {listing(changing)}, which changes over time; that blocks any effect through it."
-    return [("Note", words)] if changing else []
+    return [*([("Note", words)] if changing else []), *late_starts(analysis)]
 
 
 def refuse_without_treatment(analysis: OverTimeAnalysis, model: Formula) -> None:

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from math import ceil
 from operator import itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
 
 from equipoise.data.design import Design
-from equipoise.data.formula import Formula, parse_formula
-from equipoise.data.rows import find_missing, missing_error, read_event
+from equipoise.data.formula import Formula, parse_formula, parse_terms
+from equipoise.data.rows import as_numbers, find_missing, missing_error, read_event
 from equipoise.data.treatment import Arms
 from equipoise.diagnostics.verdict import Verdict
 from equipoise.effects.episodes import Episodes, WeightedEpisodes
@@ -23,9 +24,11 @@ from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask
 from equipoise.numerics.threads import serial_blas
 from equipoise.report.summary import Paragraph, Summary
+from equipoise.report.time_charts import round_times
 from equipoise.weighting.balance import verdict_part
 from equipoise.weighting.outcomes import MISSING_OUTCOME
 from equipoise.weighting.over_time.analysis import OverTimeAnalysis
+from equipoise.weighting.over_time.describe import late_starts
 from equipoise.weighting.over_time.periods import Periods
 from equipoise.weighting.over_time.regimes import Counterfactual, Regimes, read_regimes
 from equipoise.weighting.over_time.structural import (
@@ -37,10 +40,11 @@ from equipoise.weighting.over_time.structural import (
 from equipoise.weighting.presenting import JointTest
 from equipoise.weighting.regress import make_coefficients
 from equipoise.weighting.survival.contrasts import SurvivalEffect
-from equipoise.weighting.survival.result import Survival
+from equipoise.weighting.survival.result import Points, Survival
 from equipoise.weighting.uncertainty import check_se
 
 MODELS = {"logistic": "pooled logistic", "cox": "Cox"}
+MOST_MARKS = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +58,7 @@ class SurvivalOverTime(Survival):
     checks: Periods
 
     heading = "regime"
+    clock = "periods"
 
     def _read_time(self, time: Any) -> float:
         return self.analysis.panel.find(time) + 1.0
@@ -61,16 +66,29 @@ class SurvivalOverTime(Survival):
     def _show_times(self, times: Array) -> Any:
         return [self.analysis.panel.periods.levels[int(time) - 1] for time in times]
 
+    def _label(self, time: float) -> str:
+        return self.analysis.panel.labels[int(time) - 1]
+
+    def _marks(self, end: float) -> Array:
+        panel, periods = self.analysis.panel, np.arange(1.0, end + 1)
+        if end > MOST_MARKS and not panel.dated:
+            times = np.array(panel.periods.levels[: int(end)])
+            if len(marks := periods[times % round_times(np.ptp(times))[1] == 0]) > 2:
+                return np.asarray(marks)
+        return periods[:: ceil(end / MOST_MARKS)]
+
+    def _between(self, marks: Array, end: float) -> Array:
+        return np.union1d(np.arange(1.0, end + 1, ceil(end / (10 * MOST_MARKS))), marks[marks <= end])
+
+    def _corner_times(self, events: Array, end: float) -> Array:
+        return np.arange(1.0, end + 1)
+
     def _describe(self, group: int) -> str:
         return str(self.groups[group])
 
     @property
     def _time_title(self) -> str:
-        return f"Periods from the start of {self.analysis.panel.describe(0)}"
-
-    @property
-    def _whole_times(self) -> bool:
-        return True
+        return f"End of the period ({self.analysis.panel.time})"
 
     @property
     def verdict(self) -> Verdict:
@@ -81,6 +99,7 @@ class SurvivalOverTime(Survival):
 class ModelledSurvival(SurvivalOverTime):
     """Each regime's curve, from a model of the hazard. `at_risk` still counts the units that have followed it."""
 
+    events: Mask
     design: Design
     hazards: PeriodHazards
     regimes: Regimes
@@ -91,15 +110,21 @@ class ModelledSurvival(SurvivalOverTime):
         return _modelled_curves(self.analysis, self.design, self.hazards, self.regimes)
 
     def summary(self) -> Summary:
-        ratios = self.coefficients().summary()
-        if self._obstacle is not None:
-            reason = Paragraph(f"There are no curves. {self._obstacle}")
-            return replace(ratios, parts=[*ratios.parts, reason, verdict_part(self.verdict)])
-        curves = super().summary()
-        return replace(curves, parts=[ratios.parts[0], *curves.parts])
+        return super().summary() if self._obstacle is None else self._ratios_alone(str(self._obstacle))
+
+    def _ratios_alone(self, reason: str) -> Summary:
+        ratios, words = self.coefficients().summary(), Paragraph(f"There are no curves. {reason}".strip())
+        return replace(ratios, parts=[*ratios.parts, words, verdict_part(self.verdict)])
+
+    def _summary(self, points: Points, least: int = 0) -> Summary:
+        curves = super()._summary(points, least)
+        return replace(curves, parts=[self.coefficients().summary().parts[0], *curves.parts])
+
+    def _evidence(self, group: int) -> Episodes:
+        return _episodes(self.analysis, self.events, [self.analysis.observed])
 
     def section(self) -> Summary:
-        return super().section() if self._obstacle is None else self.summary()
+        return super().section() if self._obstacle is None else self._ratios_alone("")  # The reason names units.
 
     @property
     def _obstacle(self) -> EquipoiseError | None:
@@ -180,6 +205,8 @@ def survival_over_time(
         ("Target", analysis.population),
         ("Follow-up", f"{count(int(event.sum()), 'event')} in {count(int(rows.sum()))}"),
     ]
+    if n_uncounted := _n_events_after_loss(analysis, name):
+        facts.append(("Note", f"A loss comes before the outcome, which leaves out {count(n_uncounted, 'event')}."))
     arms = isinstance(analysis.sample.treatment, Arms)
     if not (modelled or arms):
         raise OptionError(
@@ -191,15 +218,14 @@ def survival_over_time(
     if not modelled:
         _refuse_unfollowed(analysis, named, followers)
         facts.append(("Curves", "weighted Kaplan–Meier, among the units that have followed each regime"))
-        return SurvivalOverTime(analysis, *common, tuple(facts), checks)
+        return SurvivalOverTime(analysis, *common, (*facts, *late_starts(analysis)), checks)
 
     model = "logistic" if model is None else model
     check_choice("model", model, MODELS)
     refuse_without_treatment(analysis, terms)
-    design = structural_design(analysis, terms, rows)
-    hazards = _fit_cox(analysis, design, event) if model == "cox" else _fit_logistic(analysis, design)
+    design, hazards = (_fit_cox if model == "cox" else _fit_logistic)(analysis, terms, event)
     facts += [("Model", f"{MODELS[model]}, {terms}"), *structural_notes(analysis, design)]
-    return ModelledSurvival(analysis, *common, tuple(facts), checks, design, hazards, named)
+    return ModelledSurvival(analysis, *common, tuple(facts), checks, event, design, hazards, named)
 
 
 def _read_event(analysis: OverTimeAnalysis, name: str) -> Mask:
@@ -211,6 +237,11 @@ def _read_event(analysis: OverTimeAnalysis, name: str) -> Mask:
     if not event.any():
         raise DataError(f"No row has the event {name}.", "Use 1 in the period in which it happened.")
     return event
+
+
+def _n_events_after_loss(analysis: OverTimeAnalysis, name: str) -> int:
+    lost = analysis.kept & ~analysis.observed
+    return int((as_numbers(name, analysis.sample.table.column(name), "the event")[lost] == 1).sum())
 
 
 def _episodes(analysis: OverTimeAnalysis, event: Mask, groups: list[Mask]) -> Episodes:
@@ -225,15 +256,26 @@ def _episodes(analysis: OverTimeAnalysis, event: Mask, groups: list[Mask]) -> Ep
 def _refuse_unfollowed(analysis: OverTimeAnalysis, regimes: Regimes, followers: list[Mask]) -> None:
     for name, rows in zip(regimes.names, followers, strict=True):
         if len(np.unique(analysis.panel.units.codes[rows])) < 2:
-            raise DataError(f"Fewer than two units begin the regime {name!r}.", "Give a formula, to model the hazard.")
+            raise DataError(
+                f"Fewer than two units begin the regime {name!r}.",
+                "Name regimes that units did follow, or give a formula to model the hazard.",
+            )
 
 
-def _fit_logistic(analysis: OverTimeAnalysis, design: Design) -> PeriodHazards:
-    function = make_coefficients(analysis.sample.table, design, analysis.observed, "binomial", None, None)
-    return LogisticHazards(function, function(analysis.weights))
+def _fit_logistic(analysis: OverTimeAnalysis, terms: Formula, event: Mask) -> tuple[Design, PeriodHazards]:
+    """Where each period has its own intercept, one with no event has a hazard of 0, and says nothing of other terms."""
+    panel = analysis.panel
+    possible = np.ones(_n_followed(analysis), bool)
+    if set(parse_terms(f"C(`{panel.time}`)").terms) <= set(terms.terms):
+        possible = np.bincount(panel.periods.codes[event], minlength=len(possible)) > 0
+    rows = analysis.observed & np.isin(panel.periods.codes, np.flatnonzero(possible))
+    design = structural_design(analysis, terms, rows)
+    function = make_coefficients(analysis.sample.table, design, rows, "binomial", None, None)
+    return design, LogisticHazards(function, function(analysis.weights), possible)
 
 
-def _fit_cox(analysis: OverTimeAnalysis, design: Design, event: Mask) -> PeriodHazards:
+def _fit_cox(analysis: OverTimeAnalysis, terms: Formula, event: Mask) -> tuple[Design, PeriodHazards]:
+    design = structural_design(analysis, terms, analysis.observed)
     episodes = _episodes(analysis, event, [analysis.observed])
     sets = episodes.risk_sets(episodes.event)
     columns = np.array([design.model.column(j)[episodes.rows[sets.members]] for j in range(1, design.n_model)])
@@ -241,7 +283,7 @@ def _fit_cox(analysis: OverTimeAnalysis, design: Design, event: Mask) -> PeriodH
     hazards = CoxHazards(ProportionalHazards(WeightedEpisodes(episodes, analysis.weights), sets, columns, name))
     if not hazards.free.any():
         raise FitError(f"Time alone determines every term of the Cox model of {name}.", "Nothing can be compared.")
-    return hazards
+    return design, hazards
 
 
 def _n_followed(analysis: OverTimeAnalysis) -> int:
@@ -253,11 +295,12 @@ def _modelled_curves(
     analysis: OverTimeAnalysis, design: Design, hazards: PeriodHazards, regimes: Regimes
 ) -> ModelledCurves:
     panel, n_periods = analysis.panel, _n_followed(analysis)
-    table, tables = Counterfactual(analysis, design, np.arange(n_periods)), []
+    periods = np.flatnonzero(hazards.possible) if isinstance(hazards, LogisticHazards) else np.arange(n_periods)
+    table, tables = Counterfactual(analysis, design, periods), []
     for name, sequence in zip(regimes.names, regimes.sequences, strict=True):
         matrix = table.matrix(sequence)
         if not hazards.free.all():
-            needed = np.arange(matrix.shape[-1]) % panel.n_periods < n_periods
+            needed = np.isin(np.arange(matrix.shape[-1]) % panel.n_periods, periods)
             unseen, columns = unseen_rows(design, analysis.weights.values, matrix, needed)
             if unseen.any():
                 raise FitError(

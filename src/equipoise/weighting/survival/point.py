@@ -18,6 +18,7 @@ from equipoise.inference.intervals import check_level
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask
 from equipoise.numerics.threads import serial_blas
+from equipoise.report.time_charts import round_times
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.describe import judge
 from equipoise.weighting.outcomes import (
@@ -44,6 +45,7 @@ class PointSurvival(Survival):
     time: str
 
     heading = "arm"
+    clock = "time"
 
     def _read_time(self, time: Any) -> float:
         if not (isinstance(time, Real) and isfinite(time) and float(time) >= 0):
@@ -54,6 +56,19 @@ class PointSurvival(Survival):
 
     def _show_times(self, times: Array) -> Any:
         return times
+
+    def _label(self, time: float) -> str:
+        return f"{time:,.12g}"
+
+    def _marks(self, end: float) -> Array:
+        return round_times(end)
+
+    def _between(self, marks: Array, end: float) -> Array:
+        times = np.array([float(f"{marks[min(1, len(marks) - 1)] * i / 10:.12g}") for i in range(10 * len(marks))])
+        return np.asarray(times[(times > 0) & (times <= end)])
+
+    def _corner_times(self, events: Array, end: float) -> Array:
+        return np.append(events[events < end], end)
 
     def _describe(self, group: int) -> str:
         return self.analysis.sample.arms.describe(group)
@@ -102,10 +117,11 @@ def survival(
         counts.append(f"{int((ended & ~of_cause & analysis.kept).sum()):,} with a competing event")
     curves = f"weighted {'Kaplan–Meier' if cause is None else 'Aalen–Johansen'}"
     facts = [target_fact(analysis), ("Follow-up", listing(counts) + (f"; at risk after {entry}" if entry else ""))]
-    facts.append(("Curves", curves + ("" if censoring is None else f", with a Cox model of censoring: {censoring}")))
+    facts.append(("Curves", curves))
     weighted = WeightedEpisodes(episodes, analysis.weights)
     if censoring is not None:
         weighted = _with_censoring(analysis, episodes, censoring, (time, event))
+        facts.append(("Censoring", f"a Cox model on {censoring}; {_spread(weighted)}"))
     common = (arms.labels, arms.reference, name, cause is not None, se, level, sample.table.library, tuple(facts))
     return PointSurvival(analysis, weighted, *common, time)
 
@@ -178,6 +194,13 @@ def _with_censoring(
     if not np.max(weighted.values) < 1e150:
         raise FitError("The censoring model makes some weights infinite.", "Look for wild covariate values.")
     return weighted
+
+
+def _spread(weighted: WeightedEpisodes) -> str:
+    assert weighted.factor is not None
+    factors = weighted.factor.values[weighted.values > 0]
+    low, high = np.quantile(factors, [0.01, 0.99])
+    return f"98% of its stabilised weights are from {low:.2f} to {high:.2f}, and the largest is {factors.max():.3g}"
 
 
 def _refuse(analysis: PointAnalysis, rows: Mask, problem: str, hint: str) -> None:

@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from operator import methodcaller
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from operator import itemgetter, methodcaller
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from equipoise.data.tables import Frame, Library, make_frame
+from equipoise.data.tables import Columns, Frame, Library, make_frame
+from equipoise.diagnostics.small_cells import SMALLEST_CELL
 from equipoise.diagnostics.verdict import Verdict
 from equipoise.effects.curves import Curves, ProductLimit
 from equipoise.effects.episodes import Episodes, WeightedEpisodes
@@ -21,18 +22,21 @@ from equipoise.inference.joint import wald_test
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array
 from equipoise.report.figure import Figure
-from equipoise.report.summary import Facts, Grid, Printable, Summary, number
-from equipoise.report.time_charts import round_times, survival_plot
+from equipoise.report.summary import Facts, Grid, Paragraph, Printable, Summary, number
+from equipoise.report.time_charts import survival_plot
 from equipoise.weighting.balance import verdict_part
 from equipoise.weighting.presenting import JointTest, ranges
 from equipoise.weighting.survival.contrasts import Reading, SurvivalEffect, risk_intervals
+from equipoise.weighting.survival.points import along_curve, without_small_steps
 from equipoise.weighting.uncertainty import Analysis, estimate
 
-# Each point of a band costs a pass over the rows, so a large table gets fewer, evenly spaced.
+# Each point of a band costs a pass over the rows, so a large table gets fewer.
 MIN_BAND_TIMES, MAX_BAND_TIMES, MAX_BOOTSTRAP_TIMES = 20, 1_000, 50
-BAND_CELLS = 20_000_000
+BAND_CELLS = 8_000_000
 CHUNK_CELLS = 10_000_000  # Of influence that is held at once.
 MAX_POINTS = 200
+
+Points: TypeAlias = Sequence[tuple[int, float]]  # Each is a group and a time.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +55,7 @@ class Survival(Printable):
     facts: tuple[tuple[str, str], ...]
 
     heading: ClassVar[str]  # What a group is.
+    clock: ClassVar[str]  # What a restricted mean counts.
 
     @abstractmethod
     def _read_time(self, time: Any) -> float:
@@ -59,6 +64,22 @@ class Survival(Printable):
     @abstractmethod
     def _show_times(self, times: Array) -> Any:
         """The reverse, as a column."""
+
+    @abstractmethod
+    def _label(self, time: float) -> str:
+        """The reverse, as text."""
+
+    @abstractmethod
+    def _marks(self, end: float) -> Array:
+        """A few round times up to `end`, for a table or an axis."""
+
+    @abstractmethod
+    def _between(self, marks: Array, end: float) -> Array:
+        """A finer grid that holds those marks, and that gives away nobody's own time."""
+
+    @abstractmethod
+    def _corner_times(self, events: Array, end: float) -> Array:
+        """The times that a whole curve lists, given those of its events."""
 
     @abstractmethod
     def _describe(self, group: int) -> str: ...
@@ -81,7 +102,7 @@ class Survival(Printable):
         """One row a curve and time: `at_risk`, `survival`, `risk`, their `se`, and each one's pointwise band.
 
         With competing events there is only the risk. The times are those of the events or, in a large table or with
-        the bootstrap, an even grid; `steps` always has every event.
+        the bootstrap, some of them; `steps` always has every event.
         """
         return make_frame(self.columns, self.library)
 
@@ -101,7 +122,7 @@ class Survival(Printable):
     @property
     def steps(self) -> Frame:
         """The curves at every time of an event, with the numbers at risk but no bands."""
-        steps = [self.fitted.steps(group) for group in range(len(self.groups))]
+        steps = self._steps
         groups = np.repeat(np.arange(len(steps)), [len(times) for times, _ in steps])
         times, risk = (np.concatenate(parts) for parts in zip(*steps, strict=True))
         survival = {} if self.competing else {"survival": 1 - risk}
@@ -159,48 +180,68 @@ class Survival(Printable):
         if risk is False and self.competing:
             raise OptionError("With competing events, one less the risk is not survival.", "Plot the risk.")
         column = "risk" if risk or self.competing else "survival"
-        groups, times = map(np.array, zip(*self._band_points, strict=True))
-        ticks, names = round_times(self._limits.max(), whole=self._whole_times), range(len(self.groups))
+        return self._figure(self._band_points, self.columns, column, steps=self._every_step)
+
+    def summary(self) -> Summary:
+        times = self._marks(self._limits.min())
+        times = times[times > 0] if times.any() else self._limits.min(keepdims=True)
+        return self._summary([(group, time) for time in times.tolist() for group in range(len(self.groups))])
+
+    def section(self) -> Summary:
+        """The summary with the figure, for a report. No step or count in it describes fewer than five people."""
+        points, marks = self._shareable_points, self._marks(self._limits.max())
+        marked = sorted((point for point in points if point[1] in marks), key=itemgetter(1))
+        summary = self._summary(marked, SMALLEST_CELL)
+        if not points:
+            return replace(summary, parts=[Paragraph("There are too few events to draw the curves."), *summary.parts])
+        figure = self._figure(points, self._curve_columns(points), "risk", steps=False, least=SMALLEST_CELL)
+        return replace(summary, parts=[figure, *summary.parts])
+
+    def _figure(self, points: Points, columns: Columns, column: str, *, steps: bool, least: int = 0) -> Figure:
+        ticks, groups = self._marks(max(time for _, time in points)), range(len(self.groups))
         return survival_plot(
-            [self._describe(group) for group in groups],
-            times,
-            [self.columns[column + ending] for ending in ("", "_lower", "_upper")],
-            {self._describe(group): self._at_risk(group, np.maximum(ticks, self._whole_times)) for group in names},
-            ticks,
+            [self._describe(group) for group, _ in points],
+            np.array([time for _, time in points]),
+            [np.asarray(columns[column + ending]) for ending in ("", "_lower", "_upper")],
+            {self._describe(group): _counts(self._at_risk(group, ticks), least) for group in groups},
+            {time: self._label(time) for time in ticks.tolist()},
             origin=float(column == "survival"),
-            steps=self._every_step,
+            steps=steps,
             x_title=self._time_title,
             y_title=f"Risk of {self.event}" if column == "risk" else "Survival",
             level=self.level,
         )
 
-    def summary(self) -> Summary:
-        end = self._limits.min()
-        times = round_times(end, whole=self._whole_times)[1:]
-        times = np.union1d(times, [end]) if self._whole_times or not len(times) else times
-        points = [(group, time) for time in times for group in range(len(self.groups))]
+    def _summary(self, points: Points, least: int = 0) -> Summary:
+        title, verdict = f"Risk of {self.event} over time", verdict_part(self.verdict)
+        if not points:
+            return Summary(title, [Facts(self.facts), verdict])
         estimates = self._estimate(self.fitted, methodcaller("read", points, False), None)
         risks, places = risk_intervals(estimates, self.level), self._places(*map(np.array, zip(*points, strict=True)))
-        shown = {
-            "Time": [f"{time:g}" if isinstance(time, float) else time for time in places["time"]],
+        shown: dict[str, Any] = {
+            "Time": [self._label(time) for _, time in points],
             self.heading.capitalize(): [self._describe(group) for group, _ in points],
-            "At risk": places["at_risk"],
+            "At risk": _counts(places["at_risk"], least),
             "Risk": [number(value) for value in risks.estimate],
             "SE": risks.se,
             f"{100 * self.level:g}% interval": ranges(risks.lower.tolist(), risks.upper.tolist()),
         }
-        parts = [Grid(shown, 2), Facts(self._facts(estimates)), verdict_part(self.verdict)]
-        return Summary(f"Risk of {self.event} over time", parts)
+        return Summary(title, [Grid(shown, 2), Facts(self._facts(estimates, points)), verdict])
 
-    def section(self) -> Summary:
-        """The summary with the figure, for a report."""
-        summary = self.summary()
-        return Summary(summary.title, [self.plot(), *summary.parts])
+    def _evidence(self, group: int) -> Episodes:
+        """The episodes that a group's curve rests on, as a group 0 of their own."""
+        own = self._counted.take(np.flatnonzero(self._counted.group == group))
+        return replace(own, group=np.zeros_like(own.group))
 
-    @property
-    def _whole_times(self) -> bool:
-        """Whether the clock counts periods."""
-        return False
+    @cached_property
+    def _shareable_points(self) -> Points:
+        marks, points = self._marks(self._limits.max()), []
+        for group, limit in enumerate(self._limits):
+            evidence, times = self._evidence(group), self._between(marks, limit)
+            times = times[evidence.at_risk(0, times) >= SMALLEST_CELL]
+            events = evidence.stop[evidence.event].searchsorted(times, "right")
+            points += [(group, time) for time in times[without_small_steps(events, np.isin(times, marks))].tolist()]
+        return points
 
     @cached_property
     def _limits(self) -> Array:
@@ -234,17 +275,22 @@ class Survival(Printable):
         se = self.se if se is None else se
         return estimate(self.analysis, Reading(fitted, read, isinstance(se, str) and se == "fixed"), se)
 
-    def _facts(self, estimates: Estimates) -> tuple[tuple[str, str], ...]:
-        return (*self.facts, ("Error", estimates.description))
+    def _facts(self, estimates: Estimates, points: Points = ()) -> tuple[tuple[str, str], ...]:
+        facts = (*self.facts, ("Error", estimates.description))
+        first = [times[risks > 0].min(initial=np.inf) for times, risks in self._steps] if points else []
+        if not (eventless := {self._describe(group): None for group, time in points if 0 < time < first[group]}):
+            return facts
+        words = f"Before its first event, {listing(eventless)} has a standard error of 0, so intervals are too narrow."
+        return (*facts, ("Note", words))
 
-    def _points(self, at: Any) -> list[tuple[int, float]]:
+    def _points(self, at: Any) -> Points:
         """Every group at each of the user's times."""
         given = list(at) if np.ndim(at) else [at]
         if not 1 <= len(given) * len(self.groups) <= MAX_POINTS:
             raise OptionError(f"{len(given):,} times were given.", f"Give from 1 to {MAX_POINTS // len(self.groups)}.")
         times, group = [self._read_time(time) for time in given], int(self._limits.argmin())
         if beyond := [own for own, time in zip(given, times, strict=True) if time > self._limits[group]]:
-            (end,) = self._show_times(self._limits[[group]])
+            end = self._label(self._limits[group])
             raise DataError(
                 f"The time {listing(beyond)} is beyond follow-up, which ends at {end} for {self._describe(group)}.",
                 "The curves say nothing past that. Choose an earlier time.",
@@ -252,12 +298,17 @@ class Survival(Printable):
         return [(group, time) for time in times for group in range(len(self.groups))]
 
     @cached_property
-    def _band_times(self) -> list[Array]:
-        """Each group's event times and the end of its follow-up; or over time, its periods."""
-        if self._whole_times:
-            return [np.arange(1.0, end + 1) for end in self._limits]
-        steps = (self.fitted.steps(group)[0] for group in range(len(self.groups)))
-        return [np.r_[times[times < end], end] for times, end in zip(steps, self._limits, strict=True)]
+    def _steps(self) -> list[tuple[Array, Array]]:
+        return [self.fitted.steps(group) for group in range(len(self.groups))]
+
+    @cached_property
+    def _corners(self) -> list[tuple[Array, Array]]:
+        """Each group's times, up to the end of its follow-up, and its risk at each."""
+        corners = []
+        for (times, risks), end in zip(self._steps, self._limits, strict=True):
+            own = self._corner_times(times, end)
+            corners.append((own, np.r_[0.0, risks][times.searchsorted(own, "right")]))
+        return corners
 
     @property
     def _analytic(self) -> bool:
@@ -274,18 +325,14 @@ class Survival(Printable):
 
     @property
     def _every_step(self) -> bool:
-        return max(map(len, self._band_times)) <= self._most_times
+        return max(len(times) for times, _ in self._corners) <= self._most_times
 
     @cached_property
-    def _band_points(self) -> list[tuple[int, float]]:
-        def thinned(times: Array) -> Array:
-            grid = np.linspace(0, times[-1], self._most_times + 1)[1:]
-            return np.unique(np.ceil(grid)) if self._whole_times else grid
-
-        by_group = self._band_times if self._every_step else list(map(thinned, self._band_times))
+    def _band_points(self) -> Points:
+        by_group = (along_curve(times, risks, self._most_times) for times, risks in self._corners)
         return [(group, time) for group, times in enumerate(by_group) for time in times.tolist()]
 
-    def _curve_columns(self, points: Sequence[tuple[int, float]]) -> dict[str, Any]:
+    def _curve_columns(self, points: Points) -> dict[str, Any]:
         size = int(np.clip(CHUNK_CELLS // self._n_cells, 1, 32)) if self._analytic else len(points)
         reads = (methodcaller("read", points[i : i + size], False) for i in range(0, len(points), size))
         chunks = [risk_intervals(self._estimate(self.fitted, read, None), self.level).columns() for read in reads]
@@ -321,14 +368,14 @@ class Survival(Printable):
         name = "Restricted mean" if area else "Risk"
         own = {self.heading: [self.groups[group] for group in groups], "time": self._show_times(times)}
         return SurvivalEffect(
-            f"Mean time free of {self.event}" if area else f"Risk of {self.event}",
+            f"Mean {self.clock} free of {self.event}" if area else f"Risk of {self.event}",
             "Odds ratio" if scale == "odds_ratio" else f"{name} {scale}",
             scale != "difference",
             {**self._pairs(groups[compared].tolist()), "time": self._show_times(times[compared])},
             contrasts.intervals(estimates, self.level),
             self.level,
             self.library,
-            self._facts(estimates),
+            self._facts(estimates, points),
             (name, own, estimates.intervals(self.level) if area else risk_intervals(estimates, self.level)),
         )
 
@@ -338,3 +385,7 @@ class Survival(Printable):
         intervals = estimates.intervals(self.level, chosen).exponentiated()
         title, facts = f"{heading} of {self.event}", self._facts(estimates)
         return SurvivalEffect(title, heading, True, labels, intervals, self.level, self.library, facts)
+
+
+def _counts(counts: Array, least: int) -> list[str]:
+    return [f"<{least}" if 0 < n < least else f"{n:,}" for n in counts]
