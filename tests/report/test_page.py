@@ -1,5 +1,6 @@
 """The report in a real browser, with each control checked against the results in Python."""
 
+import json
 import shutil
 from xml.etree import ElementTree
 
@@ -8,6 +9,7 @@ import polars as pl
 import pytest
 
 import equipoise as eq
+from equipoise.cli.main import main
 from equipoise.report.page import Record, render_page
 from equipoise.report.summary import Grid, Summary
 from equipoise.studies.cohort import FORMULA
@@ -145,7 +147,7 @@ def test_sorting_and_selecting_a_participant(show, demo, w, smokers):
     nearest = int(np.where(arms == arms[row], np.inf, np.abs(w.scores - w.scores[row])).argmin())
     assert f"Selected: {smokers['id'][row]} " in page.text_content("#pair")
     assert f"Nearest: {smokers['id'][nearest]} " in page.text_content("#pair")
-    for panel in ("overlap", "calibration", "plane", "weights", "quintiles", "risk"):
+    for panel in ("overlap", "calibration", "band", "plane", "weights", "quintiles", "risk"):
         assert page.get_attribute(f"#{panel} .selected", "data-id") == str(smokers["id"][row])
 
     page.click("#risk .chart", position={"x": 250, "y": 260})
@@ -196,6 +198,22 @@ def test_other_designs_get_the_panels_that_apply(show, smokers, formula, method,
     for button in page.locator("#views input").all():
         button.check()
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+def test_the_demo_command_writes_every_panel(show, tmp_path):
+    assert main(["demo", "--out", str(tmp_path / "demo")]) == 0
+    page = show((tmp_path / "demo" / "report.html").read_text("utf-8"))
+    (effect,) = json.loads((tmp_path / "demo" / "results.json").read_text())["effects"]
+    assert f"{effect['estimate']:.4f}" in page.inner_text(".effect >> nth=0")
+    assert len(panel_names(page)) == 9
+    assert "individual participants" in page.inner_text("#privacy")
+    page.get_by_label("True score").check()
+
+
+def test_a_very_small_arm_gives_a_page_without_panels(show, smokers):
+    page = show(report_html(eq.weight(smokers.with_columns(rare=pl.col("id") < 4), "rare ~ age"), "cvd"))
+    assert panel_names(page) == []
+    assert "leaves out the charts" in page.inner_text(".notice")
 
 
 def test_users_text_stays_text(show, smokers):

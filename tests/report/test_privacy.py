@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import equipoise as eq
+from equipoise.cli.main import main
 from equipoise.diagnostics.small_cells import merge_bins, tiles
 from equipoise.weighting.report import report_html
 
@@ -177,6 +178,68 @@ def test_the_extreme_doses_are_left_out(patients):
     highest = f"{patients['y'].max():,.4g}"
     assert highest in report_html(w, participants=True)
     assert highest not in report_html(w, "spent")
+
+
+def written(patients, folder, *flags, copies=1):
+    """The report of `equipoise run --out`."""
+    paths = [folder / f"table{i}.parquet" for i in range(copies)]
+    for i, path in enumerate(paths):
+        patients.with_columns(age=pl.col("age") + i * (ROW % 7 == 0)).write_parquet(path)
+    assert main(["run", *map(str, paths), *flags, "--out", str(folder / "out")]) == 0
+    return (folder / "out" / "report.html").read_text("utf-8")
+
+
+def test_a_very_small_arm_leaves_a_page_that_says_what_it_lacks(patients, tmp_path):
+    w = eq.weight(patients, "leprosy ~ age")
+    page = written(patients, tmp_path, "--formula", "leprosy ~ age", "--outcome", "y", "--sensitivity")
+    assert "Fewer than 5 people have leprosy = True" in page
+    assert str(w.verdict) in page
+    assert page.count("Withheld.") == 2
+    for secret in ('id="data"', f"{w.effect('y').estimate:.4f}", f"size of {w.ess[True]:.1f}", "Coefficient"):
+        assert secret not in page
+
+
+def test_what_follows_from_a_withheld_effect_is_withheld(patients, tmp_path):
+    patients, flags = patients.with_columns(died=(ROW < 8) * 1), ["--outcome", "died", "--sensitivity", "--e-value"]
+    estimate = f"{eq.weight(patients, 'treat ~ age').effect('died').estimate:.4f}"
+    page = written(patients, tmp_path, "--formula", "treat ~ age", *flags)
+    assert page.count("Withheld.") == 3
+    assert estimate not in page
+    assert estimate in written(patients, tmp_path, "--formula", "treat ~ age", *flags, "--participants")
+
+
+@pytest.mark.parametrize(("terms", "safe"), [("female + age", True), ("site", False), ("debt", False)])
+def test_a_regression_on_a_handful_of_people_is_withheld(patients, tmp_path, terms, safe):
+    page = written(patients, tmp_path, "--formula", "treat ~ age", "--regress", f"y ~ treat + {terms}")
+    assert ("Withheld." not in page) == safe
+    assert "Tristan" not in page
+    assert "Design only" not in page
+
+
+def test_imputed_tables_get_the_same_protection_and_the_pooled_effect(patients, tmp_path):
+    flags = ["--formula", "treat ~ age + site", "--estimand", "ATO", "--outcome", "y", "--outcome", "leprosy"]
+    page = written(patients, tmp_path, *flags, copies=2)
+    pooled = eq.weight([tmp_path / f"table{i}.parquet" for i in range(2)], "treat ~ age + site", estimand="ATO")
+    assert f"{pooled.effect('y').estimate:.4f}" in page
+    assert page.count("Withheld.") == 1
+    assert "all 2 imputed tables" in page
+    assert "site: west or other" in drawn(embedded(page))
+    assert "Tristan" not in page
+    assert "Svalbard" not in page
+
+
+def test_a_level_that_trimming_emptied_is_not_named(patients):
+    w = eq.weight(patients.filter(pl.col("site") != "Svalbard"), "treat ~ age + site").trim(rule="separation")
+    assert "Tristan" not in report_html(w)
+
+
+def test_of_many_covariates_the_worst_before_and_after_are_reported(patients, monkeypatch):
+    monkeypatch.setattr("equipoise.weighting.disclosure.MAX_COVARIATES", 2)
+    w = eq.weight(patients, "treat ~ female + spent + y + age", method=eq.Scores("score"))
+    page, columns = report_html(w), w.balance().columns
+    worst = {columns["covariate"][np.abs(columns[name]).argmax()] for name in ("smd", "smd_before")}
+    assert set(drawn(embedded(page))) == worst
+    assert "Of 4 covariates" in page
 
 
 def test_refusals(patients):

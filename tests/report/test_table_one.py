@@ -67,6 +67,15 @@ def test_the_paragraph_says_what_was_done(smokers):
         w.methods_paragraph(plain.effect("cvd"))
 
 
+def test_the_paragraph_tells_quantiles_subgroups_and_clusters_but_no_finding(smokers):
+    w = eq.weight(smokers.with_columns(ward=pl.col("id") % 40), "smoker ~ age", cluster="ward")
+    assert "50% quantiles" in w.methods_paragraph(w.effect("bmi", quantiles=0.5, se=eq.Bootstrap(replicates=100)))
+    paragraph = w.methods_paragraph(w.effect("cvd", by="gender"))
+    assert "within each level of gender" in paragraph
+    assert "clusters given by ward" in paragraph
+    assert "p =" not in paragraph
+
+
 def test_the_paragraph_owns_up_to_a_failed_design(smokers):
     w = eq.weight(smokers.with_columns(one=1.0), "smoker ~ age", method=eq.Weights("one"))
     assert "failed its checks" in w.methods_paragraph()

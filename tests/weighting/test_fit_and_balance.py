@@ -64,6 +64,25 @@ def test_balance_measures_follow_their_definitions(cohort):
     assert after(view, "overlap_coefficient") == pytest.approx(min(shared))
 
 
+def test_ks_is_that_of_the_balance_table_and_each_stage_names_its_own_worst(cohort):
+    w = eq.weight(cohort, FORMULA)
+    table, columns = w.fit_and_balance().table, w.balance(["smd", "ks"]).columns
+    for measure, statistic in (("ks", "ks"), ("means", "smd")):
+        for stage, where, suffix in (("before", "where_before", "_before"), ("after", "where", "")):
+            values = np.abs(columns[statistic + suffix])
+            assert cell(table, stage, measure=measure) == pytest.approx(values.max())
+            assert cell(table, where, measure=measure) == columns["covariate"][values.argmax()]
+
+
+def test_of_very_many_columns_the_least_balanced_are_looked_at_further(cohort, monkeypatch):
+    w = eq.weight(cohort, FORMULA)
+    whole = w.fit_and_balance()
+    monkeypatch.setattr("equipoise.weighting.fit_and_balance.MAX_COLUMNS", 2)
+    view = w.fit_and_balance()
+    assert after(view, "means") == after(whole, "means")
+    assert "only the 2 least balanced" in view.notes[-1]
+
+
 def test_overlap_coefficient_of_a_flag_with_few_zeros():
     data = pl.DataFrame({"a": [0] * 100 + [1] * 100, "flag": [0] * 2 + [1] * 98 + [0] * 8 + [1] * 92})
     table = eq.weight(data, "a ~ flag").fit_and_balance().table

@@ -8,15 +8,16 @@ import numpy as np
 from equipoise.data.design import Design
 from equipoise.diagnostics.balance import ArmBalance
 from equipoise.numerics.arrays import Array, Codes, indicators, ratio
-from equipoise.numerics.moments import weighted_quantiles
+from equipoise.numerics.moments import distribution_functions
 from equipoise.numerics.products import cross, gram
+from equipoise.numerics.threads import in_parallel
 
 OVERLAP_BINS = 10
 
 
 @dataclass(frozen=True, eq=False)
 class Differences:
-    """Absolute standardised differences between the pair of arms furthest apart, one for each name."""
+    """A measure of balance between the pair of arms furthest apart, one for each name."""
 
     names: list[str]
     before: Array
@@ -93,21 +94,35 @@ def higher_order(balance: ArmBalance) -> tuple[Differences, Differences]:
     )
 
 
-def overlap_coefficients(balance: ArmBalance, position: int) -> Array:
-    """The share of their distributions that the two arms furthest apart have in common, before and after weighting.
+def compare_distributions(balance: ArmBalance) -> tuple[Differences, Differences]:
+    """The KS distance on every reported column, and the overlap coefficient on the main ones, from one sort of each."""
+    design, n_arms, main = balance.design, len(balance.arms), main_columns(balance.design)
+    weights = np.concatenate([own * balance.arms.member for own in (balance.before, balance.after)])
+    sizes, means = weights[:n_arms].sum(axis=1), balance.moments.mean[: 2 * n_arms]
+    pairs = [(a + stage, b + stage) for stage in (0, n_arms) for a, b in balance.pairs]
 
-    The distributions are taken over the deciles of the design's column, so its scale makes no difference.
+    def measures(i: int) -> tuple[list[float], list[float]]:
+        if design.columns[design.reported[i]].is_level:
+            curves = np.column_stack([1 - means[:, i], np.ones(2 * n_arms)])
+        else:
+            curves = distribution_functions(design.matrix.column(design.reported[i]), weights)
+        shares = np.diff(curves[:, _decile_ends(sizes @ curves[:n_arms] / sizes.sum())], prepend=0)
+        distances = [np.abs(curves[a] - curves[b]).max() for a, b in pairs]
+        return distances, [np.minimum(shares[a], shares[b]).sum() for a, b in pairs]
+
+    found = np.reshape(list(in_parallel(measures, range(len(design.reported)))), (-1, 2, 2, len(balance.pairs)))
+    names = balance.names
+    return (
+        Differences(names, *found[:, 0].max(axis=-1).T),
+        Differences([names[i] for i in main], *found[main, 1].min(axis=-1).T),
+    )
+
+
+def _decile_ends(pooled: Array) -> Codes:
+    """Where each bin ends, among the distinct values of a distribution function.
+
+    A value that fills a whole decile gets a bin to itself, or a rare 0 beside a common 1 would share its bin.
     """
-    values = balance.design.matrix.column(position)
-    cuts = np.unique(weighted_quantiles(values, balance.before, np.arange(1, OVERLAP_BINS) / OVERLAP_BINS))
-    # A value that fills a whole decile gets a bin to itself, or a rare 0 beside a common 1 would share its bin.
-    bins = np.searchsorted(cuts, values) * 2
-    heavy = np.bincount(bins // 2, balance.before * np.isin(values, cuts), len(cuts) + 1)
-    bins += np.isin(values, cuts[heavy[:-1] >= balance.before.sum() / OVERLAP_BINS])
-    n_arms, n_bins = len(balance.arms), 2 * len(cuts) + 2
-    found = []
-    for weights in (balance.before, balance.after):
-        totals = np.bincount(bins * n_arms + balance.arms.codes, weights, n_bins * n_arms).reshape(n_bins, n_arms)
-        shares = ratio(totals, totals.sum(axis=0))
-        found.append(min(np.minimum(shares[:, a], shares[:, b]).sum() for a, b in balance.pairs))
-    return np.array(found)
+    ends = np.searchsorted(pooled, np.arange(1, OVERLAP_BINS) / OVERLAP_BINS * (1 - 1e-12))
+    before = ends[ends > 0] - 1
+    return np.unique(np.r_[ends, before[pooled[before + 1] - pooled[before] >= 1 / OVERLAP_BINS], len(pooled) - 1])

@@ -70,6 +70,7 @@ def score_histogram(
         edges = round_edges(values.min(), values.max(), _n_bins(groups) * (3 if len(names) == 2 else 2) // 2).clip(0, 1)
         bins, x = bin_of(values, edges), along("x", title, domain=edges[[0, -1]].tolist(), nice=False)
         before, after = (_shares(bins, len(edges) - 1, groups, len(names), own) for own in weights)
+        x["axis"] = {"tickCount": 4} if len(names) > 2 else {}
         y, shade = along("y", _SHARE, _PERCENT, zero=True), _outside(edges, support, x)
         if len(names) > 2:
             lines = _outlines(edges, before, names).encode(x=x, y=y, **by_series(names, "strokeDash"))
@@ -143,7 +144,7 @@ def calibration_plot(table: Columns, names: Sequence[str]) -> Figure:
         own = {name: table[name][np.array(names) == arm] for name in ("score", "observed", "lower", "upper")}
         top = min(1.0, 1.05 * float(max(own["upper"].max(), own["score"].max())))
         x, y = (
-            along(field, title, {"tickCount": 5}, domain=[0, top])
+            along(field, title, {"tickCount": 5 if len(arms) == 1 else 3}, domain=[0, top])
             for field, title in (("score", "Mean score"), ("observed", "Share in the arm"))
         )
         base = chart_of(**own)

@@ -11,10 +11,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from equipoise.diagnostics.small_cells import SMALLEST_CELL
+from equipoise.report.figure import Figure
 from equipoise.report.summary import Grid, Part, Printable, Summary, number
 from equipoise.version import __version__
 
 _ASSETS = files("equipoise.report") / "assets"
+_HALF_PAGE = 72  # Characters.
+_ROWS_IN_VIEW = 15
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ def render_page(
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.globals["asset"] = lambda name: Markup(asset(name))
     environment.filters["plain"] = _plain
+    environment.tests["wide"] = _is_wide
     environment.filters["part"] = lambda part: Markup(_part_html(part))
     summaries = [section if isinstance(section, Summary) else section.summary() for section in sections]
     template = environment.get_template("page.html" if design is None else "design.html")
@@ -87,11 +91,21 @@ def _plain(value: Any) -> Any:
     return value
 
 
+def _is_wide(summary: Summary) -> bool:
+    """Whether it needs more than half the page."""
+    grids = (part for part in summary.parts if isinstance(part, Grid))
+    widths = (len(line) for grid in grids for line in grid.text().splitlines())
+    return any(isinstance(part, Figure) for part in summary.parts) or max(widths, default=0) > _HALF_PAGE
+
+
 def _part_html(part: Part) -> str:
     if isinstance(part, Summary):
         return f"<h3>{escape(part.title)}</h3>{''.join(map(_part_html, part.parts))}"
     content = _grid_html(part) if isinstance(part, Grid) else part.html()
-    return f'<div class="{type(part).__name__.lower()}">{content}</div>'
+    block = f'<div class="{type(part).__name__.lower()}">{content}</div>'
+    if isinstance(part, Grid) and (n_rows := len(next(iter(part.columns.values())))) > _ROWS_IN_VIEW:
+        return f'<div class="long">{block}<p class="note">Scroll the table for all {n_rows:,} rows.</p></div>'
+    return block
 
 
 def _grid_html(grid: Grid) -> str:

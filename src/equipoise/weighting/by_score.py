@@ -1,15 +1,16 @@
 """Balance among rows with similar scores."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from equipoise.data.tables import Frame, Library, make_frame
-from equipoise.diagnostics.balance import ArmBalance
+from equipoise.diagnostics.balance import imbalance
 from equipoise.diagnostics.overlap import within
 from equipoise.errors import DataError, OptionError
+from equipoise.numerics.moments import column_moments
 from equipoise.numerics.ranks import quantile_groups
 from equipoise.report.summary import Grid, Paragraph, Printable, Summary, fixed
 from equipoise.weighting.analysis import PointAnalysis
@@ -66,16 +67,22 @@ def balance_by_score(
         if not group_of.any():
             raise DataError(f"No row has a score from {band[0]:g} to {band[1]:g}.", "Widen the band.")
 
-    arms = sample.arms
-    whole = ArmBalance(sample.design, arms, case_weights, case_weights, case_weights)
+    arms, design, whole = sample.arms, sample.design, kept.balance.statistics
+    shape, reported = (group_of.max() + 1, len(arms)), list(design.reported)
+    cells = group_of * len(arms) + np.maximum(arms.codes, 0)
+    sizes = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
+    moments = column_moments(design.matrix, cells - len(arms), sizes[1:].size, [case_weights], [])
+    means = moments.mean[:, reported].reshape(-1, len(arms), len(reported))
     parts = []
-    for group in np.unique(group_of[group_of > 0]).tolist():
-        rows = group_of == group
-        balance = replace(whole, after=case_weights * rows)
-        part = {"group": group, "lower": scores[rows].min(), "upper": scores[rows].max(), "covariate": balance.names}
-        part |= {f"n[{label}]": (own & rows).sum() for label, own in zip(arms.labels, arms.member, strict=True)}
-        part |= {f"mean[{label}]": balance.means[len(arms) + i] for i, label in enumerate(arms.labels)}
-        part |= {"sd": balance.sd, "smd": balance.worst("smd")[0]}
-        parts.append({name: np.broadcast_to(values, len(balance.names)) for name, values in part.items()})
+    for group in (1 + np.flatnonzero(sizes[1:].any(axis=1))).tolist():
+        own, mean = scores[group_of == group], means[group - 1]
+        differences = np.array([mean[arm] - mean[reference] for arm, reference in whole.pairs])
+        worst = np.take_along_axis(differences, imbalance("smd", differences).argmax(axis=0)[None], axis=0)[0]
+        part = {"group": group, "lower": own.min(), "upper": own.max(), "covariate": whole.names}
+        part |= {f"n[{label}]": sizes[group, i] for i, label in enumerate(arms.labels)}
+        part |= {f"mean[{label}]": mean[i] + design.shifts[reported] for i, label in enumerate(arms.labels)}
+        with np.errstate(divide="ignore", invalid="ignore"):  # Equal means of a constant column are balanced.
+            part |= {"sd": whole.sd, "smd": np.where(np.abs(worst) <= 1e-13 * np.abs(mean[0]), 0, worst / whole.sd)}
+        parts.append({name: np.broadcast_to(values, len(reported)) for name, values in part.items()})
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     return BalanceByScore(columns | {"covariate": columns["covariate"].tolist()}, sample.table.library)

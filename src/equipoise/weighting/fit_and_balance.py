@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +9,13 @@ import numpy as np
 from equipoise.data.tables import Frame, Library, make_frame
 from equipoise.diagnostics.balance import ArmBalance
 from equipoise.diagnostics.prediction import areas_under_curve, calibration_table, prediction_metrics
-from equipoise.diagnostics.shape import Differences, higher_order, main_columns, overlap_coefficients
-from equipoise.diagnostics.verdict import MAX_SMD, Finding, Verdict, balance_findings, beyond
+from equipoise.diagnostics.shape import Differences, compare_distributions, higher_order
+from equipoise.diagnostics.verdict import MAX_KS, MAX_SMD, Finding, Verdict, beyond
 from equipoise.errors import OptionError, listing
 from equipoise.numerics.arrays import Array
 from equipoise.numerics.blocks import InMemory
 from equipoise.numerics.kernels import energy_distances
 from equipoise.numerics.ranks import leading, quantile_groups
-from equipoise.numerics.threads import in_parallel
 from equipoise.report.summary import Facts, Grid, Paragraph, Part, Printable, Summary, fixed
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.balance import verdict_part
@@ -99,24 +97,22 @@ def fit_and_balance(analysis: PointAnalysis) -> FitAndBalance:
     if not analysis.sample.design.reported:
         raise OptionError("The model has no covariates to balance.", "Name some in the formula.")
     means = groups.balance.statistics
-    differences = {"means": _differences(means, "smd")}
+    differences = {"means": Differences(means.names, *(np.abs(means.worst("smd", before=b)[0]) for b in (True, False)))}
     chosen = leading(MAX_COLUMNS, differences["means"].after, differences["means"].before)
     reported = tuple(means.design.reported[i] for i in chosen)
     balance = (
         means if len(chosen) == len(means.names) else replace(means, design=replace(means.design, reported=reported))
     )
-    differences["ks"] = _differences(balance, "ks")
+    differences["ks"], overlaps = compare_distributions(balance)
     differences["higher_moments"], differences["interactions"] = higher_order(balance)
     rows: dict[str, _Worst] = {
         name: _Worst(own.before.max(), own.after.max(), own.names[own.before.argmax()], own.names[own.after.argmax()])
         for name, own in differences.items()
         if own.names
     }
-    if main := main_columns(balance.design):
-        positions = [balance.design.reported[i] for i in main]
-        before, after = np.transpose(list(in_parallel(partial(overlap_coefficients, balance), positions)))
-        names = (balance.names[main[own.argmin()]] for own in (before, after))
-        rows["overlap_coefficient"] = _Worst(before.min(), after.min(), *names)
+    if overlaps.names:
+        names = (overlaps.names[values.argmin()] for values in (overlaps.before, overlaps.after))
+        rows["overlap_coefficient"] = _Worst(overlaps.before.min(), overlaps.after.min(), *names)
     rows["energy_distance"] = _Worst(*_energy_distance(balance, analysis.sample.seed))
 
     prediction, calibration = {}, {}
@@ -128,8 +124,7 @@ def fit_and_balance(analysis: PointAnalysis) -> FitAndBalance:
         kept = scores.probabilities[:, groups.rows], arms.member[:, groups.rows]
         rows["auc"] = _Worst(prediction["auc"], areas_under_curve(*kept, [groups.balancing])[0])
 
-    beyond_means = [*_cautions(differences), *(f for f in balance_findings(balance, ["ks"]) if f.check == "ks")]
-    verdict = Verdict((*judge(analysis).findings, *beyond_means))
+    verdict = Verdict((*judge(analysis).findings, *_cautions(differences)))
     notes = list(compare_fit_with_balance(prediction, verdict))
     if np.count_nonzero(balance.before) > ENERGY_ROWS:
         notes.append(f"The energy distance comes from a subsample of {ENERGY_ROWS:,} rows, drawn with the seed.")
@@ -142,10 +137,6 @@ def fit_and_balance(analysis: PointAnalysis) -> FitAndBalance:
     columns |= {name: [rows[measure][i] for measure in measures] for i, name in enumerate(_Worst._fields)}
     library = analysis.sample.table.library
     return FitAndBalance(tuple(prediction.items()), calibration, columns, tuple(notes), verdict, library)
-
-
-def _differences(balance: ArmBalance, statistic: str) -> Differences:
-    return Differences(balance.names, *(np.abs(balance.worst(statistic, before=stage)[0]) for stage in (True, False)))
 
 
 def calibration_by_arm(groups: Groups) -> dict[str, Any]:
@@ -179,10 +170,14 @@ def compare_fit_with_balance(prediction: dict[str, float], verdict: Verdict) -> 
 
 
 def _cautions(differences: dict[str, Differences]) -> Iterator[Finding]:
-    for check, remedy in {"higher_moments": "splines or powers of these", "interactions": "these products"}.items():
+    for check, measure, limit, remedy in (
+        ("higher_moments", "standardised difference", MAX_SMD, "splines or powers of these"),
+        ("interactions", "standardised difference", MAX_SMD, "these products"),
+        ("ks", "KS distance", MAX_KS, "splines of these"),
+    ):
         own = differences[check]
-        if culprits := beyond(own.names, own.after, own.after, MAX_SMD):
-            problem = f"The standardised difference is above {MAX_SMD} for {culprits}."
+        if culprits := beyond(own.names, own.after, own.after, limit):
+            problem = f"The {measure} is above {limit} for {culprits}."
             yield Finding("caution", check, problem, f"Add {remedy} to the formula if they bear on the outcome.")
 
 

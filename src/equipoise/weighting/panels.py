@@ -150,7 +150,7 @@ class Panels:
             "title": title,
             "limit": limit,
             "rows": [
-                [relabel(name, self.labels), round(before, 4), round(after, 4)]
+                [relabel(name, self.labels), round(before, 7), round(after, 7)]
                 for name, before, after in sorted((table[row] for row in drawn), key=lambda row: -row[1])
             ],
             "partial": len(drawn) < len(table) or len(self.disclosure.considered) < len(self._design.columns) - 1,

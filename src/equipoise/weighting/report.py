@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import permutations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -86,7 +87,8 @@ def report_html(
         if isinstance(treatment, Dose):
             parts = _curve(weighting, treatment.values[groups.rows], treatment.name, name, outcomes[name])
         else:
-            parts = list((weighting.effect(name) if effect is None else effect).describe([], None).parts)
+            effect = weighting.effect(name) if effect is None else effect
+            parts = [_with_arm_labels(part, groups, labels) for part in effect.describe([], None).parts]
         opening.append(shared(Summary(title, parts), disclosure))
     results = [section for section in sections if isinstance(section, Result)]
     has_outcome = bool(opening) or any(result.outcomes for result in results)
@@ -96,7 +98,7 @@ def report_html(
     design = {
         "verdict": weighting.verdict,
         "findings": _findings(weighting.verdict, disclosure),
-        "facts": _facts(weighting.summary().parts[0] if others else Facts(list(design_facts(analysis))), disclosure),
+        "facts": _facts(weighting, disclosure, labels),
         "opening": opening,
         "has_outcome": has_outcome,
         "notices": list(_notices(disclosure, drawn)),
@@ -111,19 +113,37 @@ def report_html(
     return render_page(title, closing, design, private=disclosure.private)
 
 
-def _facts(facts: Part, disclosure: Disclosure) -> Facts:
+def _facts(weighting: "Weighting | PooledWeighting", disclosure: Disclosure, labels: Mapping[str, str]) -> Facts:
+    analysis = disclosure.groups.analysis
+    facts = weighting.summary().parts[0] if disclosure.imputations else Facts(list(design_facts(analysis)))
     assert isinstance(facts, Facts)
-    items, treatment = facts.items, disclosure.groups.analysis.sample.treatment
-    if isinstance(treatment, Dose) and disclosure.private:  # The lowest and highest doses are somebody's.
-        items = [(label, f"doses of {treatment.name}" if label == "Compares" else words) for label, words in items]
-    return Facts([(label, disclosure.redact(words)) for label, words in items])
+    treatment, names, own = analysis.sample.treatment, disclosure.groups.labelled(labels), {}
+    if isinstance(treatment, Arms):
+        reference = names.pop(treatment.reference)
+        own["Compares"] = f"{listing(names)} with {reference}"
+    elif disclosure.private:  # The lowest and highest doses are somebody's.
+        own["Compares"] = f"doses of {labels.get(treatment.name, treatment.name)}"
+    return Facts([(label, own.get(label) or disclosure.redact(words)) for label, words in facts.items])
+
+
+def _with_arm_labels(part: Part, groups: Groups, labels: Mapping[str, str]) -> Part:
+    """A table of an effect, with the user's words for the arms and their contrasts."""
+    arms, names = groups.analysis.sample.arms, groups.labelled(labels)
+    if not isinstance(part, Grid) or names == groups.names:
+        return part
+    words = dict(zip(groups.names, names, strict=True))
+    for (arm, label), (reference, other) in permutations(zip(arms.labels, names, strict=True), 2):
+        words[f"{arms.name} = {arm} vs {reference}"] = f"{label} vs {other}"
+    headings = list(part.columns)[: part.n_labels]
+    changed = {heading: [words.get(cell, cell) for cell in part.columns[heading]] for heading in headings}
+    return replace(part, columns={**part.columns, **changed})
 
 
 def _findings(verdict: Verdict, disclosure: Disclosure) -> list[tuple[str, str]]:
     """Failures first. Beside a very small arm only the checks are named, since each detail is about its people."""
     findings = sorted(verdict.findings, key=lambda finding: finding.level != "fail")
     if disclosure.small_groups:
-        return list(dict.fromkeys((own.level, f"The check {own.check}.") for own in findings))
+        return list(dict.fromkeys((own.level, f"Check: {own.check.replace('_', ' ')}.") for own in findings))
     return [(own.level, f"{disclosure.redact(own.problem)} {own.advice}") for own in findings]
 
 
