@@ -228,6 +228,13 @@ def test_imputed_tables_get_the_same_protection_and_the_pooled_effect(patients, 
     assert "Svalbard" not in page
 
 
+def test_a_rare_level_is_not_named_by_another_model(patients):
+    patients = patients.with_columns(lost=((ROW == 3) | (ROW % 9 == 8)) * 1)
+    w = eq.weight(patients, "treat ~ age", censoring="lost ~ site")
+    assert "site[Tristan]" in str(w)
+    assert "Tristan" not in report_html(w)
+
+
 def test_a_level_that_trimming_emptied_is_not_named(patients):
     w = eq.weight(patients.filter(pl.col("site") != "Svalbard"), "treat ~ age + site").trim(rule="separation")
     assert "Tristan" not in report_html(w)

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from equipoise.data.columns import Column, Factor
+from equipoise.data.columns import Column, Factor, as_factor
 from equipoise.data.design import INTERCEPT, Design, DesignColumn
 from equipoise.data.expressions import MISSING_LEVEL
 from equipoise.diagnostics.covariates import Covariate, Covariates, is_two_valued, plain_terms
@@ -26,7 +26,7 @@ from equipoise.numerics.ranks import leading
 from equipoise.numerics.threads import in_parallel
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.groups import Groups
-from equipoise.weighting.redaction import rare_labels, redact
+from equipoise.weighting.redaction import rare_labels, rare_levels, redact
 
 OTHER = "other"
 MAX_COVARIATES = 120
@@ -218,10 +218,12 @@ class Disclosure:
         return redact(text, self._rare_labels(text)) if self.private else text
 
     def _rare_labels(self, text: str) -> list[str]:
-        """Of the treatment's model and the censoring model alike."""
+        """Of the model's factors, and of any other column: a censoring model or a rival weighting may have it."""
         found: list[str] = []
         for analysis in (self.groups.analysis, *self.imputations) if "[" in text else ():
-            censoring = analysis.fitted.last.censoring
-            for design in (analysis.sample.design, *([censoring.scores.models[0].design] if censoring else [])):
-                found += rare_labels(text, design, analysis.kept)
+            table, design = analysis.sample.table, analysis.sample.design
+            found += rare_labels(text, design, analysis.kept)
+            for name in set(table.names).difference(design.formula.variables):
+                if f"{name}[" in text:
+                    found += rare_levels(as_factor(table.column(name)), analysis.kept)
         return found

@@ -10,7 +10,7 @@ from equipoise.data.columns import Factor
 from equipoise.data.treatment import Dose
 from equipoise.diagnostics.verdict import MAX_CORRELATION, MAX_KS, MAX_SMD
 from equipoise.effects.scales import SCALES
-from equipoise.errors import OptionError, check_choice, listing
+from equipoise.errors import DataError, OptionError, check_choice, listing
 from equipoise.numerics.moments import effective_sample_size
 from equipoise.report import distributions
 from equipoise.report.charts import MAX_ROWS, UNWEIGHTED, forest_plot, love_plot
@@ -134,6 +134,8 @@ class Plots:
             labels: Words for the treatment or its arms.
         """
         groups, names = self._named(labels)
+        if not groups.weights.any():
+            raise DataError("Every weight is 0, so there is nothing to draw.", "The verdict says why.")
         return distributions.weight_histogram(groups.weights, groups.codes, _with_ess(groups, names))
 
     def calibration(self, *, labels: Mapping[str, str] | None = None) -> Figure:

@@ -15,8 +15,12 @@ def rare_labels(text: str, design: Design, rows: Codes | Mask | slice) -> Iterat
     """The levels that only a few of these rows have, or none, of each factor that the text names."""
     for part in dict.fromkeys(part for term in design.formula.terms for part in term):
         if f"{part.label}[" in text and isinstance(factor := design.scope.evaluate(part), Factor):
-            counts = np.bincount(factor.codes[rows].astype(np.intp) + 1, minlength=len(factor.levels) + 1)[1:]
-            yield from (str(factor.levels[level]) for level in np.flatnonzero(counts < SMALLEST_CELL))
+            yield from rare_levels(factor, rows)
+
+
+def rare_levels(factor: Factor, rows: Codes | Mask | slice) -> list[str]:
+    counts = np.bincount(factor.codes[rows].astype(np.intp) + 1, minlength=len(factor.levels) + 1)[1:]
+    return [str(factor.levels[level]) for level in np.flatnonzero(counts < SMALLEST_CELL)]
 
 
 def redact(text: str, rare: Iterable[str] = ()) -> str:
