@@ -216,6 +216,17 @@ def test_a_regression_on_a_handful_of_people_is_withheld(patients, tmp_path, ter
     assert "Design only" not in page
 
 
+def test_a_survival_curve_does_not_step_at_each_event(patients, tmp_path):
+    patients = patients.with_columns(days=pl.col("y") - 600, died=(ROW % 3 > 0) * 1)
+    flags = ["--formula", "treat ~ age", "--duration", "days", "--event", "died"]
+
+    def most_corners(*more):
+        page = written(patients, tmp_path, *flags, *more)
+        return max(path.count("L") for path in re.findall(r'"line mark" d="([^"]*)"', page))
+
+    assert 1 < most_corners() <= patients.filter(treat=0)["died"].sum() / 5 < most_corners("--participants")
+
+
 def test_imputed_tables_get_the_same_protection_and_the_pooled_effect(patients, tmp_path):
     flags = ["--formula", "treat ~ age + site", "--estimand", "ATO", "--outcome", "y", "--outcome", "leprosy"]
     page = written(patients, tmp_path, *flags, copies=2)

@@ -7,6 +7,7 @@ import numpy as np
 
 from equipoise.data.design import Design
 from equipoise.diagnostics.balance import ArmBalance
+from equipoise.diagnostics.covariates import is_two_valued
 from equipoise.numerics.arrays import Array, Codes, indicators, ratio
 from equipoise.numerics.moments import distribution_functions
 from equipoise.numerics.products import cross, gram
@@ -102,10 +103,11 @@ def compare_distributions(balance: ArmBalance) -> tuple[Differences, Differences
     pairs = [(a + stage, b + stage) for stage in (0, n_arms) for a, b in balance.pairs]
 
     def measures(i: int) -> tuple[list[float], list[float]]:
-        if design.columns[design.reported[i]].is_level:
-            curves = np.column_stack([1 - means[:, i], np.ones(2 * n_arms)])
+        values = design.matrix.column(design.reported[i])
+        if is_two_valued(values) and (low := values.min()) < (high := values.max()):  # Its mean says all.
+            curves = np.column_stack([(high - means[:, i]) / (high - low), np.ones(2 * n_arms)])
         else:
-            curves = distribution_functions(design.matrix.column(design.reported[i]), weights)
+            curves = distribution_functions(values, weights)
         shares = np.diff(curves[:, _decile_ends(sizes @ curves[:n_arms] / sizes.sum())], prepend=0)
         distances = [np.abs(curves[a] - curves[b]).max() for a, b in pairs]
         return distances, [np.minimum(shares[a], shares[b]).sum() for a, b in pairs]

@@ -17,7 +17,7 @@ from equipoise.version import __version__
 
 _ASSETS = files("equipoise.report") / "assets"
 _HALF_PAGE = 72  # Characters.
-_ROWS_IN_VIEW = 15
+_ROWS_IN_VIEW = 20
 
 
 @dataclass(frozen=True)

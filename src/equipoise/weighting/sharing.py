@@ -10,11 +10,13 @@ from equipoise.data.design import Design
 from equipoise.diagnostics.covariates import is_two_valued
 from equipoise.diagnostics.small_cells import SMALLEST_CELL, crossed, numbered
 from equipoise.numerics.arrays import Codes
+from equipoise.report.figure import Figure
 from equipoise.report.page import Result, Section
 from equipoise.report.summary import Facts, Grid, Paragraph, Part, Summary
 from equipoise.weighting.disclosure import Disclosure
 from equipoise.weighting.effect import Effect
 from equipoise.weighting.regression import Regression
+from equipoise.weighting.survival.result import Survival
 
 
 def shared(section: Section, disclosure: Disclosure) -> Summary:
@@ -25,6 +27,9 @@ def shared(section: Section, disclosure: Disclosure) -> Summary:
     result = section if isinstance(section, Result) else Result(summary)
     if result.source is not None and exposes(result.outcomes, result.source, disclosure):
         return withheld(summary.title, disclosure)
+    if isinstance(result.source, Survival) and any(isinstance(part, Figure) for part in summary.parts):
+        summary = result.source.section()  # The full curve steps at each person's event.
+        summary = Summary(summary.title, summary.parts[:-1])  # Less the verdict, which the page opens with.
     return Summary(summary.title, list(_redacted(summary.parts, disclosure)))
 
 

@@ -30,7 +30,7 @@ function drawDensities(panel, x, y, tiles, marks = []) {
     }
     const middle = (axis, bin) => (edgeOf(axis, bin) + edgeOf(axis, bin + 1)) / 2;
     chart.points((marks[group] ?? []).map(([xBin, yBin]) => [middle(x, xBin), middle(y, yBin)]), "cross", INK, 4);
-    for (const { at, text } of ticksOf(x.levels ? x : { domain: [low, high] }, width / 70)) {
+    for (const { at, text } of ticksOf(x.levels ? x : { domain: [low, high] }, Math.max(width / 60, 3))) {
       const words = x.levels ? shortened(text, width / nBins - 2) : text;
       if (group < count - 1 && chart.x(at) + textWidth(words) / 2 > left + width + gap / 2) continue;
       chart.add("path", { d: `M${chart.x(at)},${chart.bottom}v4`, stroke: INK });
