@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from equipoise.numerics.arrays import Array
-from equipoise.numerics.links import softplus
+from equipoise.numerics.links import Logit
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class Family(ABC):
 
     def curvature(self, index: Array, /, *responses: Array) -> Array:
         return self.slope(self.mean(index + responses[1])) / self.dispersion  # True of a canonical link.
+
+    def _linear(self, index: Array, offset: Array) -> Array:
+        """η. Most models have no offset, which is then a constant that takes no memory."""
+        return index + (self.origin + (offset if any(offset.strides) else offset[..., :1]))
 
     @abstractmethod
     def mean(self, index: Array) -> Array:
@@ -75,12 +79,13 @@ class Binomial(Family):
 
     def value_and_slope(self, index: Array, /, *responses: Array) -> tuple[Array, Array]:
         outcome, offset = responses
-        index = index + offset + self.origin
-        normaliser = softplus(index)
-        return normaliser - outcome * index, np.exp(index - normaliser) - outcome
+        return Logit().value_and_slope(self._linear(index, offset), outcome)
 
     def mean(self, index: Array) -> Array:
-        return np.asarray(1 / (1 + np.exp(-self.origin - index)))
+        values = -self.origin - index
+        np.exp(values, out=values)
+        values += 1
+        return np.asarray(np.reciprocal(values, out=values))
 
     def slope(self, mean: Array) -> Array:
         return np.asarray(mean * (1 - mean))
@@ -123,7 +128,7 @@ class LogBinomial(_LogLink):
 
     def value_and_slope(self, index: Array, /, *responses: Array) -> tuple[Array, Array]:
         outcome, offset = responses
-        index = index + offset + self.origin
+        index = self._linear(index, offset)
         spared = np.where(outcome == 1, 1.0, np.maximum(-np.expm1(index), 0.0))
         return -outcome * index - (1 - outcome) * np.log(spared), (1 - outcome) / spared - 1
 

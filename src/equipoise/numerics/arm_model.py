@@ -1,6 +1,6 @@
 """The same regression in each arm, fitted as one model with an index an arm, so that all share each pass over X."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,8 +21,9 @@ class ArmLoss:
     quadratic: bool = False  # Its curvature does not depend on the index.
 
     def value_and_slope(self, index: Array, /, *responses: Array) -> tuple[Array, Array]:
-        value, slope = self.loss.value_and_slope(_own(index, responses[0]), *responses[1:])
-        return value, slope * responses[0]
+        member = responses[0].astype(float)
+        value, slope = self.loss.value_and_slope(_own(index, member), *responses[1:])
+        return value, slope * member
 
     def curvature(self, index: Array, /, *responses: Array) -> Array:
         """In the own arm's index alone, (..., 1, rows). Every other second derivative is 0."""
@@ -49,16 +50,27 @@ class _ByArm(MeanLoss):
         loss, beta = self.loss, self.by_index(coefficients)
 
         def sums(block: Array, case_weights: Array, member: Mask, *responses: Array) -> tuple[Array, ...]:
-            weights = loss.curvature(linear_index(beta, block), member, *responses)[..., 0, :] * case_weights
-            if member.ndim > 2:
-                return tuple(gram(weights * rows, block) for rows in np.moveaxis(member, -2, 0))
-            arms = map(np.flatnonzero, member)
-            return tuple(gram(weights.take(rows, axis=-1), block[..., rows]) for rows in arms)
+            # A constant curvature needs no index, and so no product with the block.
+            index = np.zeros(member.shape) if loss.quadratic else linear_index(beta, block)
+            weights = loss.curvature(index, member, *responses)[..., 0, :] * case_weights
+            return tuple(_gram_of(rows, weights, block) for rows in np.moveaxis(member, -2, 0))
 
         blocks = self.matrix.sum(sums, self.case_weights, *self.responses)
         zero = np.zeros_like(blocks[0])
         hessian = np.block([[own if i == j else zero for j in range(len(blocks))] for i, own in enumerate(blocks)])
         return np.asarray(hessian / self.total_weight[..., None, None])
+
+
+def _gram_of(rows: Mask, weights: Array, block: Array) -> Array:
+    """XᵀWX over these rows alone."""
+    if rows.ndim > 1 or not isinstance(block, np.ndarray):
+        return gram(weights * rows, block)
+    positions = np.flatnonzero(rows)
+    own, weights = block[..., positions], weights.take(positions, axis=-1)
+    if weights.ndim > 1:
+        return gram(weights, own)
+    own *= np.sqrt(weights)  # The rows are a copy, so they can be scaled in place for BLAS's symmetric product.
+    return np.asarray(own @ own.T)
 
 
 def fit_arm_model(
@@ -78,4 +90,7 @@ def fit_arm_model(
         zeros = np.zeros(objective.n_indices * matrix.shape[-2])
         origin = Solution(zeros, np.array(False), np.array(False))
         start = IndexModel(objective, origin, independent_columns(objective.hessian(zeros)))
+        if early and case_weights.ndim == 1:  # A second pass would mend only the digits that `early` gives up.
+            solved = -start.solve(objective.value_and_gradient(zeros)[1])
+            return replace(start, solution=Solution(solved, np.array(np.isfinite(solved).all()), np.array(False)))
     return fit_index_model(objective, start, early=early)
