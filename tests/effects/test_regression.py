@@ -231,3 +231,8 @@ def test_results_pickle_and_print(data):
     for result in (regression, regression.predict(), regression.contrast({"female": [0, 1]}), regression.test()):
         assert repr(pickle.loads(pickle.dumps(result))) == repr(result)
     assert list(regression.predict().table.columns[:3]) == ["treat", "grade", "estimate"]
+
+
+def test_an_interaction_is_found_in_either_order(weighting):
+    model = weighting.regress("y ~ female * treat")
+    assert model.test("treat : female").p_value == pytest.approx(model.table["p_value"][-1])

@@ -88,3 +88,14 @@ def test_several_outcomes(cohort):
 def test_refusals(cohort, options, message):
     with pytest.raises(eq.EquipoiseError, match=message):
         eq.weight(cohort, FORMULA).effect("y", **options)
+
+
+@pytest.mark.parametrize("se", ["sandwich", eq.Bootstrap(20)], ids=["sandwich", "bootstrap"])
+@pytest.mark.parametrize("estimator", ["hajek", "aipw", "tmle"])
+@pytest.mark.parametrize("value", [0, 1])
+def test_rounding_is_no_effect_where_everyone_has_the_same_outcome(cohort, value, estimator, se):
+    data = cohort.with_columns(event=pl.when(pl.col("female") == 1).then(value).otherwise("event"))
+    effect = eq.weight(data, FORMULA).effect("event", by="female", estimator=estimator, se=se)
+    assert effect.table.row(1)[3:8] == (0, 0, 0, 0, 1)
+    assert effect.heterogeneity.statistic == pytest.approx((effect.table["estimate"][0] / effect.table["se"][0]) ** 2)
+    assert f"Where treat = 1 and female = 1, event is always {value}" in " ".join(effect.notes)

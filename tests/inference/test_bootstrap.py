@@ -85,6 +85,15 @@ def test_percentile_interval_of_a_ratio(weighting):
     assert effect.se == pytest.approx(np.log(treated / untreated).std(ddof=1))
 
 
+def test_ends_beyond_the_last_replicate_follow_a_normal_tail(weighting):
+    usual, extreme = (weighting.effect("y", se=eq.Bootstrap(99), level=level) for level in (0.98, 0.9999))
+    draws = usual.contrasts(usual.estimates.replicates.values)
+    assert usual.ci == pytest.approx((draws.min(), draws.max()))
+    further = (3.890592 - 2.326348) * usual.se  # The normal quantiles of 0.99995 and 0.99.
+    assert extreme.ci == pytest.approx((draws.min() - further, draws.max() + further), rel=1e-5)
+    assert extreme.table["lower_mc_error"][0] > 0.1 * usual.se
+
+
 def test_normal_interval(weighting):
     effect = weighting.effect("y", se=eq.Bootstrap(100, interval="normal"))
     assert effect.ci == pytest.approx(stats.norm.interval(0.95, effect.estimate, effect.se))

@@ -159,3 +159,21 @@ def test_weights_of_every_table(tables):
 def test_refusals(tables, ask, words):
     with pytest.raises(eq.EquipoiseError, match=words):
         ask(*tables[:2])
+
+
+def test_a_basis_has_the_same_knots_and_centre_in_every_table(cohort):
+    """With the first table's centre in both, an outcome that is one line in each gives that line's intercept."""
+    tables = [cohort.with_columns(z=pl.col("age") + shift, y=2 * (pl.col("age") + shift)) for shift in (0, 10)]
+    table = eq.weight(tables, "treat ~ age").regress("y ~ treat + center(z)").table
+    assert table["estimate"][0] == pytest.approx(2 * cohort["age"].mean())
+    assert table["se"][0] < 1e-6
+
+
+def test_rows_in_another_order_are_refused(cohort):
+    with pytest.raises(eq.DataError, match="Tables 1 and 2 have a different 'id'"):
+        eq.weight([cohort, cohort.reverse()], "treat ~ age", id="id")
+
+
+def test_the_report(cohort, tmp_path):
+    path = eq.weight([cohort, cohort], "treat ~ age").report(tmp_path / "report.html", "y")
+    assert "imputed tables" in path.read_text()

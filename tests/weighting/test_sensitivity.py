@@ -231,3 +231,17 @@ def test_refusals(weighting, ask, words):
 def test_given_weights_have_no_bounds(data):
     with pytest.raises(eq.OptionError, match="Scores"):
         eq.weight(data, FORMULA, method=eq.Weights("survey_weight")).effect("y").sensitivity()
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_the_e_value_of_a_regressions_contrast(data, pooled):
+    weighting = eq.weight([data, data] if pooled else data, FORMULA)
+    risks = weighting.regress("event ~ treat", family="binomial").contrast().e_value()
+    expected = weighting.effect("event").e_value()
+    assert (risks.estimate, risks.interval) == pytest.approx((expected.estimate, expected.interval))
+
+    y, treat, weights = data["y"].to_numpy(), data["treat"].to_numpy(), eq.weight(data, FORMULA).weights
+    slope, intercept = np.polyfit(treat, y, 1, w=np.sqrt(weights))
+    sd = np.sqrt(np.average((y - intercept - slope * treat) ** 2, weights=weights))
+    means = weighting.regress("y ~ treat").contrast().e_value()
+    assert means.table["risk_ratio"][0] == pytest.approx(np.exp(0.91 * slope / sd))

@@ -38,9 +38,11 @@ class Layout:
             labels["quantile"] = [self.quantiles[i % self._per_subgroup // len(self.arms)] for i in positions]
         return labels
 
-    def describe(self, position: int) -> str:
+    def describe(self, position: int, *, against: Any = None) -> str:
+        """In words; with `against`, of its contrast with the arm of that label."""
+        arm = self.arms.describe(position % len(self.arms)) + ("" if against is None else f" vs {against}")
         others = (f"{name} = {label}" for name, (label,) in self.labels([position]).items())
-        return " and ".join([self.arms.describe(position % len(self.arms)), *others])
+        return " and ".join([arm, *others])
 
     def contrasts(self, reference: int, scale: str, *, pairs: bool = False) -> Contrasts:
         """Each arm against the reference, and with `pairs` then every later arm against every earlier one."""

@@ -124,18 +124,17 @@ class ArmRegressions:
                 continue
             where, outcomes = f"Where {self.arms.describe(arm)}", self.outcome[fitted]
             if outcomes.min() == outcomes.max():
-                notes.append(f"{where}, {self.name} is always {outcomes[0]:g}, so that mean shows no sampling error.")
-            elif n_rows == len(outcomes):
+                continue  # Every estimator's result says so.
+            if n_rows == len(outcomes):
                 raise FitError(
                     f"{where}, the model predicts {self.name!r} perfectly in all {count(n_rows)} (separation), which "
                     "leaves no residual to correct it or to measure its error.",
                     _SIMPLIFY,
                 )
-            else:
-                notes.append(
-                    f"{where}, the model predicts {self.name} perfectly in {count(n_rows)}, because of {columns} "
-                    "(separation). Rows like those are predicted at the limit, 0 or 1."
-                )
+            notes.append(
+                f"{where}, the model predicts {self.name} perfectly in {count(n_rows)}, because of {columns} "
+                "(separation). Rows like those are predicted at the limit, 0 or 1."
+            )
         return tuple(notes)
 
 

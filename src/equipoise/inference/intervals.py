@@ -8,7 +8,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from equipoise.errors import OptionError
-from equipoise.numerics.arrays import Array
+from equipoise.numerics.arrays import Array, Mask
 
 NORMAL_FREEDOM = 1e10  # With this many degrees of freedom, t is normal to ten digits.
 
@@ -50,6 +50,11 @@ class Estimates:
         slopes = jacobian(transform, self.values)
         variance = np.einsum("rp...,...pq,rq...->r...", slopes, self.covariance, slopes)
         return wald_intervals(transform(self.values), np.sqrt(np.maximum(variance, 0)), self.degrees_of_freedom, level)
+
+    def known_to_be(self, known: Mask, values: Array) -> Self:
+        """With these values, which have no sampling error, in place of the `known` estimates."""
+        covariance = np.where(known | known[:, None], 0.0, self.covariance)
+        return replace(self, values=np.where(known, values, self.values), covariance=covariance)
 
 
 def jacobian(transform: Transform, values: Array) -> Array:

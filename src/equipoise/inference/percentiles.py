@@ -1,13 +1,15 @@
 """Intervals from bootstrap replicates: percentile, BCa and normal, each with the Monte Carlo error of its ends."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from equipoise.inference.bootstrap import Replicates
 from equipoise.inference.intervals import Estimates, Intervals, Transform, jacobian, wald_intervals
-from equipoise.numerics.arrays import Array, ratio
+from equipoise.numerics.arrays import Array, Mask, ratio
+
+_FURTHEST_Z = 12.0  # A p-value of 4e-33.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,13 +52,15 @@ class BootstrapEstimates(Estimates):
             error /= np.sqrt(draws.shape[-1])
             return BootstrapIntervals(**vars(wald), lower_mc_error=error, upper_mc_error=error)
 
-        ends = _Ends(self, estimate, draws, self._skewness(transform))
+        ends = _Ends(self, estimate, draws, se * self.damping, self._skewness(transform))
         z = np.full(len(estimate), ndtri((1 + level) / 2))
-        root, reached = ends.root()
-        # The p-value is that of the interval which just reaches 0. Past the last replicate, the normal tail goes on.
-        p_value = np.where(reached, 2 * ndtr(-np.abs(root)), np.minimum(2 * ndtr(-np.abs(root)), wald.p_value))
-        results = (ends.at(-z), ends.at(z), np.where(se > 0, p_value, wald.p_value), ends.error(-z), ends.error(z))
+        p_value = np.where(se > 0, 2 * ndtr(-np.abs(ends.root())), wald.p_value)  # Its interval just reaches 0.
+        results = (ends.at(-z), ends.at(z), p_value, ends.error(-z), ends.error(z))
         return BootstrapIntervals(estimate, se, *(np.where(np.isfinite(estimate), x, np.nan) for x in results))
+
+    def known_to_be(self, known: Mask, values: Array) -> Self:
+        draws = np.where(known[:, None], values[:, None], self.replicates.values)
+        return replace(super().known_to_be(known, values), replicates=replace(self.replicates, values=draws))
 
     def _skewness(self, transform: Transform) -> Array | None:
         """Of each quantity's linear part."""
@@ -70,10 +74,12 @@ class BootstrapEstimates(Estimates):
 class _Ends:
     """The end of each quantity's interval as a function of z, the normal quantile of its nominal level."""
 
-    def __init__(self, source: BootstrapEstimates, estimate: Array, draws: Array, skewness: Array | None) -> None:
+    def __init__(
+        self, source: BootstrapEstimates, estimate: Array, draws: Array, spread: Array, skewness: Array | None
+    ) -> None:
         from scipy.special import ndtri
 
-        self.source, self.estimate, self.n_draws = source, estimate, draws.shape[-1]
+        self.source, self.estimate, self.spread, self.n_draws = source, estimate, spread, draws.shape[-1]
         self.ordered, self.n_undefined = np.sort(draws, axis=-1), np.isnan(draws).sum(axis=-1)
         self.furthest = ndtri(self.n_draws / (self.n_draws + 1))
         self.bias = self.acceleration = np.zeros(len(estimate))
@@ -88,14 +94,18 @@ class _Ends:
             self.acceleration = (1 - excess) * skewness / 6
 
     def at(self, z: Array, nudge: Array | float = 0.0) -> Array:
-        """With few clusters, the distance from the estimate grows by the ratio of t's quantile to the normal's."""
+        """Past the last replicate, a normal tail goes on. With few clusters, the distance from the estimate grows by
+        the ratio of t's quantile to the normal's.
+        """
         from scipy.special import ndtr, stdtrit
 
-        quantile, freedom = self._quantile(ndtr(self._adjusted(z) + nudge), z < 0), self.source.degrees_of_freedom
+        score, freedom = self._adjusted(z) + nudge, self.source.degrees_of_freedom
+        within = score.clip(-self.furthest, self.furthest)
+        quantile = self._quantile(ndtr(within), z < 0) + (score - within) * self.spread
         if np.isinf(freedom):
-            return quantile
+            return np.asarray(quantile)
         size = np.maximum(np.abs(z), 1e-3)
-        stretch = stdtrit(freedom, ndtr(size)) / size / self.source.damping
+        stretch = -stdtrit(freedom, ndtr(-size)) / size / self.source.damping
         return np.asarray(self.estimate + stretch * (quantile - self.estimate))
 
     def error(self, z: Array) -> Array:
@@ -115,17 +125,16 @@ class _Ends:
         step = np.sqrt(variance / self.n_draws)
         return np.asarray((self.at(z, step) - self.at(z, -step)) / 2)
 
-    def root(self) -> tuple[Array, Array]:
-        """The z at which the end is 0, by bisection, and whether the replicates reach that far."""
-        high = np.full(len(self.estimate), self.furthest)
+    def root(self) -> Array:
+        """The z at which the end is 0, by bisection."""
+        high = np.full(len(self.estimate), _FURTHEST_Z)
         low = -high
-        reached = (self.at(low) <= 0) & (self.at(high) >= 0)
-        for _ in range(30):
+        for _ in range(36):
             middle = (low + high) / 2
             above = self.at(middle) * np.sign(self.estimate) > 0
             downward = above == (self.estimate > 0)
             low, high = np.where(downward, low, middle), np.where(downward, middle, high)
-        return np.where(self.estimate == 0, 0.0, (low + high) / 2), reached | (self.estimate == 0)
+        return np.where(self.estimate == 0, 0.0, (low + high) / 2)
 
     def _adjusted(self, z: Array) -> Array:
         shifted = self.bias + z

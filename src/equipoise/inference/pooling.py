@@ -88,5 +88,5 @@ def _barnard_rubin(share: Array, m: int, complete: float) -> Array:
 def _small_sample(large_sample: Array, share: Array, complete: float) -> Array:
     """Keeps the degrees of freedom below those that complete data would have."""
     if np.isinf(complete):
-        return large_sample
+        return np.where(large_sample > NORMAL_FREEDOM, np.inf, large_sample)  # The tables agree but for rounding.
     return np.asarray(1 / (1 / large_sample + (complete + 3) / ((complete + 1) * complete * (1 - share))))

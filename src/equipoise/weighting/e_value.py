@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from equipoise.data.tables import Columns, Frame, Library, make_frame
 from equipoise.effects.e_values import LOG_RISK_RATIO_PER_SD, e_values, risk_ratio_of_hazards
-from equipoise.effects.scales import check_scale
+from equipoise.effects.regression import offset_values
+from equipoise.effects.responses import Numeric
+from equipoise.effects.scales import Contrasts, check_scale
 from equipoise.errors import DataError, OptionError
+from equipoise.inference.intervals import Estimates
 from equipoise.numerics.arrays import Array
 from equipoise.report.summary import Facts, Grid, Printable, Summary, fixed
 from equipoise.weighting.contrast_labels import cells_of, contrast_labels, only
@@ -18,6 +22,9 @@ from equipoise.weighting.presenting import ranges, with_labels
 
 if TYPE_CHECKING:
     from equipoise.weighting.effect import Effect
+    from equipoise.weighting.predictions import Comparison, Predictions
+
+_APPROXIMATED = f"approximated by exp({LOG_RISK_RATIO_PER_SD} d), where d is the difference in SDs {{}}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +38,7 @@ class EValue(Printable):
     basis: str
     level: float
     library: Library
+    outcome: str | None = None
 
     @classmethod
     def of_ratios(cls, columns: Columns, level: float, library: Library, *, hazards: bool = False) -> "EValue":
@@ -78,28 +86,63 @@ class EValue(Printable):
             "below the E-value cannot explain the effect away."
         )
         facts = Facts([("Risk ratio", self.basis), ("Meaning", meaning)])
-        return Summary("E-value", [Grid(with_labels(self.labels, shown), len(self.labels)), facts])
+        title = "E-value" if self.outcome is None else f"E-value of the effect on {self.outcome}"
+        return Summary(title, [Grid(with_labels(self.labels, shown), len(self.labels)), facts])
 
 
 def effect_e_value(effect: "Effect") -> EValue:
     if effect.layout.quantiles:
         raise OptionError("An E-value is defined for means and risks, not for quantiles.", "Leave out quantiles=.")
     outcomes = [read_outcome(member.analysis, effect.outcome) for member in effect.imputations]
-    binary = all(((values == 0) | (values == 1)).all() for values in outcomes)
-    if binary or (effect.scale != "difference" and np.min(outcomes) >= 0):
+    if noun := _ratio_of(outcomes, effect.scale):
         groups = [effect.layout.describe(position) for position in range(len(effect.layout))]
         for member in effect.imputations:
             check_scale("ratio", effect.outcome, member.estimates.values, groups)
-        logs = effect.estimates.intervals(effect.level, replace(effect.contrasts, scale="ratio"))
-        scale: Array | float = 1.0
-        basis = f"the ratio of the arms' {'risks' if binary else 'means'}"
-    else:
-        logs = effect.estimates.intervals(effect.level, replace(effect.contrasts, scale="difference"))
-        scale = LOG_RISK_RATIO_PER_SD / _pooled_sd(effect.imputations, outcomes)
-        basis = f"approximated by exp({LOG_RISK_RATIO_PER_SD} d), where d is the difference in SDs within the arms"
-    estimate, lower, upper = (np.exp(scale * values) for values in (logs.estimate, logs.lower, logs.upper))
+    sd = None if noun else _pooled_sd(effect.imputations, outcomes)
+    ratios = _risk_ratios(effect.estimates, effect.contrasts, effect.level, sd)
+    basis = f"the ratio of the arms' {noun}" if noun else _APPROXIMATED.format("within the arms")
     library = effect.analysis.sample.table.library
-    return EValue(contrast_labels(effect.columns), (estimate, lower, upper), basis, effect.level, library)
+    return EValue(contrast_labels(effect.columns), ratios, basis, effect.level, library, effect.outcome)
+
+
+def comparison_e_value(comparison: "Comparison") -> EValue:
+    whole = comparison.predictions
+    members = whole.members or (whole,)
+    responses = [member.function.regression.response for member in members]
+    outcomes = [response.values for response in responses if isinstance(response, Numeric)]
+    if noun := _ratio_of(outcomes, comparison.contrasts.scale):
+        for member in members:
+            member.compare(comparison.pairs, "ratio")  # It refuses a mean that is not positive.
+    sd = None if noun else np.sqrt(np.mean(list(map(_residual_variance, members, outcomes))))
+    if sd is not None and not sd > 1e-10 * np.abs(outcomes).max():
+        raise DataError(f"The model fits {whole.outcome!r} exactly.", "It has no standardised difference.")
+    ratios = _risk_ratios(whole.estimates, comparison.contrasts, whole.level, sd)
+    basis = f"the ratio of the predicted {noun}" if noun else _APPROXIMATED.format("of the model's residuals")
+    return EValue(contrast_labels(comparison.columns), ratios, basis, whole.level, whole.library, whole.outcome)
+
+
+def _ratio_of(outcomes: Sequence[Array], scale: str) -> str | None:
+    """What the risk ratio is a ratio of, or None if it must be approximated from a difference."""
+    if all(((values == 0) | (values == 1)).all() for values in outcomes):
+        return "risks"
+    return "means" if scale != "difference" and np.min(outcomes) >= 0 else None
+
+
+def _risk_ratios(
+    estimates: Estimates, contrasts: Contrasts, level: float, sd: Array | None
+) -> tuple[Array, Array, Array]:
+    """With their intervals' ends. Given a standard deviation, they are approximated from differences."""
+    logs = estimates.intervals(level, replace(contrasts, scale="ratio" if sd is None else "difference"))
+    scale = 1.0 if sd is None else LOG_RISK_RATIO_PER_SD / sd
+    return np.exp(scale * logs.estimate), np.exp(scale * logs.lower), np.exp(scale * logs.upper)
+
+
+def _residual_variance(predictions: "Predictions", outcome: Array) -> float:
+    regression = predictions.function.regression
+    model, _ = regression.fit(predictions.analysis.weights, None)
+    offset, weights = offset_values(regression.offset, len(outcome)), model.objective.case_weights
+    (fitted,) = regression.design.model.map(partial(regression.response.predict, model), offset)
+    return float(np.average(np.square(np.where(weights > 0, outcome - fitted, 0.0)), weights=weights))
 
 
 def _pooled_sd(effects: Sequence["Effect"], outcomes: Sequence[Array]) -> Array:

@@ -47,6 +47,7 @@ class Effect(ContrastTable):
 
     @property
     def scale(self) -> str:
+        """`"difference"`, `"ratio"` or `"odds_ratio"`."""
         return self.contrasts.scale
 
     @property

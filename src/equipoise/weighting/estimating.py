@@ -24,6 +24,7 @@ from equipoise.weighting.contrast_labels import cells_of
 from equipoise.weighting.effect import Effect, Effects
 from equipoise.weighting.outcomes import read_outcome, refuse_lone_units, refuse_separation, refuse_unadjusted_numerator
 from equipoise.weighting.subgroups import read_subgroups
+from equipoise.weighting.uncertainty import MEANS_ONLY
 from equipoise.weighting.working import WorkingModels, estimate_means
 
 DOUBLY_ROBUST = {
@@ -33,6 +34,7 @@ DOUBLY_ROBUST = {
 }
 ESTIMATORS = {"hajek": "Hájek (weighted mean in each arm)", "horvitz_thompson": "Horvitz–Thompson", **DOUBLY_ROBUST}
 MAX_ESTIMATES = 2_000
+_GLANCE = 10_000  # Rows enough to see that most outcomes vary.
 
 
 @dataclass(frozen=True)
@@ -113,11 +115,33 @@ def estimate_effect(analysis: PointAnalysis, outcome: str, **arguments: Any) -> 
     check_scale(options.scale, outcome, point.values, groups, "quantile" if layout.quantiles else "mean")
     (estimates,) = estimate_means(analysis, function, [options.se], WorkingModels.of(analysis, outcome, values), point)
     notes = [*(robustness_notes(analysis) if options.estimator in DOUBLY_ROBUST else ()), *point.notes]
+    if not layout.quantiles and (constants := _constants(analysis, layout, values, point.values)):
+        # Left as they are, two such means would differ by rounding, and by many times their standard error.
+        known = np.array([constants.get(cell, np.nan) for cell in range(len(layout))])
+        if estimates.kind not in MEANS_ONLY and options.estimator != "horvitz_thompson":
+            estimates = estimates.known_to_be(~np.isnan(known), known)
+        notes += [
+            f"Where {groups[cell]}, {outcome} is always {value:g}, so that mean shows no sampling error."
+            for cell, value in constants.items()
+        ]
     facts = (("Estimator", description), *(("Note", note) for note in notes))
     chosen = learnt_settings(point, subgroups) if options.estimator in DOUBLY_ROBUST else None
     return Effect(
         analysis, outcome, options.estimator, options.level, contrasts, function, estimates, layout, facts, chosen
     )
+
+
+def _constants(analysis: PointAnalysis, cells: Layout, values: Array, means: Array) -> dict[int, float]:
+    """The outcome in each cell where it does not vary, and where the estimated mean is therefore that value."""
+    codes, weights, constants = cells_of(cells), analysis.weights.values, {}
+    first = slice(_GLANCE)
+    for cell, mean in enumerate(means):
+        glance = values[first][(codes[first] == cell) & (weights[first] > 0)]
+        if (glance == glance[:1]).all():
+            own = values[(codes == cell) & (weights > 0)]
+            if own.min() == own.max() and np.isclose(mean, own[0], rtol=1e-7, atol=1e-7 * np.abs(values).max()):
+                constants[cell] = float(own[0])
+    return constants
 
 
 def _reference(layout: Layout, options: EffectOptions) -> int:

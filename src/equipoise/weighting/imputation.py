@@ -1,15 +1,18 @@
 """Weighting of multiply imputed data: weights are fitted in each completed table, and estimates pooled after."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from equipoise.data.columns import Factor
 from equipoise.data.tables import Frame, Table, open_table
 from equipoise.data.treatment import Arms
 from equipoise.diagnostics.verdict import Verdict
-from equipoise.errors import OptionError
+from equipoise.errors import DataError, OptionError, count
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, read_only
 from equipoise.report.summary import Facts, Grid, Printable, Summary, fixed
@@ -19,6 +22,9 @@ from equipoise.weighting.effect import Effects
 from equipoise.weighting.options import WeightOptions
 from equipoise.weighting.pooled import PooledEffect, PooledRegression, in_each, require_same
 from equipoise.weighting.pooled_balance import PooledBalance, pool_verdicts
+from equipoise.weighting.regress import regress
+from equipoise.weighting.regression import Regression
+from equipoise.weighting.report import write_report
 from equipoise.weighting.row_table import row_columns
 from equipoise.weighting.uncertainty import check_poolable
 
@@ -38,10 +44,22 @@ def weight_imputed(
     opened = in_each(lambda data: open_table(data, options.names()), tables)
     require_same("number of rows", [table.n_rows for table in opened], "Each must be a completed copy of one table.")
     weightings = in_each(lambda table: fit(table, options), opened)
+    if options.id is not None:
+        _require_same_rows(options.id, [table.keys(options.id) for table in opened])
     treatments = [weighting.analysis.sample.treatment for weighting in weightings]
     arms = [treatment.labels if isinstance(treatment, Arms) else ("a dose",) for treatment in treatments]
     require_same("arms", arms, "Impute the treatment only with levels that were observed.")
     return PooledWeighting(weightings)
+
+
+def _require_same_rows(name: str, ids: Sequence[Factor]) -> None:
+    """Weights and influential rows are matched across the tables by position."""
+    first, *others = (np.array(own.levels, object)[own.codes] for own in ids)
+    for number, own in enumerate(others, 2):
+        if n_rows := int((own != first).sum()):
+            raise DataError(
+                f"Tables 1 and {number} have a different {name!r} in {count(n_rows)}.", "Sort every table by it."
+            )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,6 +81,7 @@ class PooledWeighting(Printable):
 
     @property
     def estimand(self) -> str:
+        """Its name, such as `"ATE"`."""
         return self.weightings[0].estimand
 
     @property
@@ -110,8 +129,17 @@ class PooledWeighting(Printable):
     def regress(self, formula: str, **options: Any) -> PooledRegression:
         """The regression in each table, with its coefficients, tests and predictions pooled by Rubin's rules."""
         check_poolable(options.get("se"))
-        each = in_each(lambda weighting: weighting.regress(formula, **options), self.weightings)
-        return PooledRegression.of(each, self.verdict)
+        each: list[Regression] = []
+
+        def fit(weighting: "Weighting") -> None:
+            each.append(regress(weighting.analysis, formula, like=each[0].function.design if each else None, **options))
+
+        in_each(fit, self.weightings)
+        return PooledRegression.of(each)
+
+    def report(self, path: str | os.PathLike[str], outcomes: Any = (), **options: Any) -> Path:
+        """Write the report, with the pooled verdict and effects, and the figures of the least balanced table."""
+        return write_report(self, path, outcomes, **options)
 
     def summary(self) -> Summary:
         analyses = [weighting.analysis for weighting in self.weightings]

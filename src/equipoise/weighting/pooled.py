@@ -72,22 +72,28 @@ class PooledRegression(Regression):
     members: tuple[Regression, ...]
 
     @classmethod
-    def of(cls, members: Sequence[Regression], verdict: Verdict) -> "PooledRegression":
+    def of(cls, members: Sequence[Regression]) -> "PooledRegression":
         require_same("coefficients", [tuple(own.function.design.model_names) for own in members], _SAME_LEVELS)
         require_same("outcome levels", [own.function.response.levels for own in members], _SAME_LEVELS)
         require_same("redundant columns", [tuple(np.flatnonzero(~own.estimable)) for own in members], _SAME_LEVELS)
         notes = tuple(dict.fromkeys(note for own in members for note in own.context.notes))
         changes: dict[str, Any] = {
             "estimates": pool([own.estimates for own in members]),
-            "context": replace(members[0].context, verdict=verdict, notes=notes),
+            "context": replace(members[0].context, notes=notes),
         }
         return cls(**_fields(members[0]) | changes, members=tuple(members))
 
+    @cached_property
+    def verdict(self) -> Verdict:
+        """Every check that any table's weights fail or are cautioned on."""
+        return pool_verdicts([verdict for own in self.members if (verdict := own.verdict) is not None])
+
     def average(self, settings: Sequence[Mapping[str, Column]], labels: Columns, **options: Any) -> Predictions:
+        """As for a `Regression`, in each table."""
         each = in_each(lambda own: own.average(settings, labels, **options), self.members)
         estimates = pool([own.estimates for own in each])
         facts = tuple((label, estimates.description if label == "Error" else words) for label, words in each[0].facts)
-        return replace(each[0], estimates=estimates, facts=facts)
+        return replace(each[0], estimates=estimates, facts=facts, members=each)
 
 
 def in_each(function: Callable[[Item], Result], items: Sequence[Item]) -> tuple[Result, ...]:

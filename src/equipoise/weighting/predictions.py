@@ -1,6 +1,6 @@
 """A regression's predictions averaged over the target population, and contrasts between them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -15,6 +15,7 @@ from equipoise.lazy import cached_property
 from equipoise.report.charts import curve_plot
 from equipoise.report.figure import Figure
 from equipoise.report.summary import Facts, Grid, Printable, Summary, number
+from equipoise.weighting.e_value import EValue, comparison_e_value
 from equipoise.weighting.presenting import ContrastTable, interval_cells, ranges, with_labels
 from equipoise.weighting.uncertainty import Analysis
 
@@ -31,9 +32,11 @@ class Predictions(Printable):
     band: bool
     library: Library
     facts: tuple[tuple[str, str], ...]
+    members: tuple["Predictions", ...] = ()  # Those of each imputed table, if these are pooled.
 
     @property
     def outcome(self) -> str:
+        """The name of the outcome's column."""
         return self.function.regression.response.name
 
     @property
@@ -82,24 +85,28 @@ class Predictions(Printable):
         check_scale(scale, self.outcome, self.estimates.values[list(first + second)], groups)
         return Comparison(self, tuple(pairs), Contrasts(first, second, scale))
 
-    def plot(self) -> Figure:
-        """The predictions as a curve over the last variable that was set, which must be numeric, with their band."""
-        labels, numbers = self.label_rows(range(len(self.function.settings))), self._numbers
-        along = list(self.labels)[-1]
-        x = labels.pop(along)
+    def plot(self, *, labels: Mapping[str, str] | None = None) -> Figure:
+        """The predictions as a curve over the last variable that was set, which must be numeric, with their band.
+
+        Args:
+            labels: Words for the outcome and the variables, in place of their names.
+        """
+        words, rows, numbers = labels or {}, self.label_rows(range(len(self.function.settings))), self._numbers
+        along, outcome = list(self.labels)[-1], words.get(self.outcome, self.outcome)
+        x = rows.pop(along)
         if not all(isinstance(value, Real) for value in x):
             raise OptionError(f"A curve needs numbers, and {along!r} has labels.", "Read the .table.")
         band, kind = ("band_", "a simultaneous band") if self.band else ("", "pointwise intervals")
         return curve_plot(
             x,
             numbers["estimate"],
-            x_title=along,
-            y_title=f"Mean {self.outcome}" if len(self._levels) == 1 else "Probability",
-            caption=f"Predicted {self.outcome} in the target population, with {kind} at {100 * self.level:g}%.",
+            x_title=words.get(along, along),
+            y_title=f"Mean {outcome}" if len(self._levels) == 1 else "Probability",
+            caption=f"Predicted {outcome} in the target population, with {kind} at {100 * self.level:g}%.",
             lower=numbers[f"{band}lower"],
             upper=numbers[f"{band}upper"],
-            series=[", ".join(map(str, row)) for row in zip(*labels.values(), strict=True)] or None,
-            series_title=", ".join(labels) or None,
+            series=[", ".join(map(str, row)) for row in zip(*rows.values(), strict=True)] or None,
+            series_title=", ".join(words.get(name, name) for name in rows) or None,
         )
 
     def summary(self) -> Summary:
@@ -137,6 +144,10 @@ class Comparison(ContrastTable):
     @cached_property
     def _numbers(self) -> dict[str, Any]:
         return self.contrasts.intervals(self.predictions.estimates, self.predictions.level).columns()
+
+    def e_value(self) -> EValue:
+        """How strong an unmeasured confounder would have to be, as a risk ratio, to explain each contrast away."""
+        return comparison_e_value(self)
 
     def _labels(self, prefix: str) -> dict[str, list[Any]]:
         own, reference = map(self.predictions.label_rows, zip(*self.pairs, strict=True))

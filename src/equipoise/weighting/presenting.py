@@ -36,18 +36,22 @@ class ContrastTable(Printable):
 
     @property
     def estimate(self) -> float:
+        """The contrast; on a ratio scale, the ratio itself."""
         return only(self.columns["estimate"])
 
     @property
     def se(self) -> float:
+        """Its standard error; on a ratio scale, that of the log."""
         return only(self.columns["se"])
 
     @property
     def ci(self) -> tuple[float, float]:
+        """The ends of its interval."""
         return only(self.columns["lower"]), only(self.columns["upper"])
 
     @property
     def p_value(self) -> float:
+        """Of no effect, two-sided."""
         return only(self.columns["p_value"])
 
 
@@ -60,14 +64,17 @@ class JointTest(Printable):
 
     @property
     def statistic(self) -> float:
+        """χ², or F."""
         return self.wald.statistic
 
     @property
     def df(self) -> int:
+        """How many quantities were tested."""
         return self.wald.df
 
     @property
     def p_value(self) -> float:
+        """Of the hypothesis."""
         return self.wald.p_value
 
     def __str__(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,9 @@ def regress(
     levels: Sequence[Any] | None = None,
     se: Any = "sandwich",
     level: float = 0.95,
+    like: Design | None = None,
 ) -> Regression:
+    """`like` is the design of another imputed table, whose knots and centres give each coefficient one meaning."""
     sample, model = analysis.sample, parse_formula(formula)
     check_outcome(analysis, str(model.response))
     refuse_separation(analysis)
@@ -60,9 +63,13 @@ def regress(
     if isinstance(arms := sample.treatment, Arms):
         refuse_lone_units(analysis, arms.codes, [arms.describe(arm) for arm in range(len(arms))])
     offsets = None if offset is None else sample.design_for(parse_terms(offset), sample.used)
-    design = build_design(model, arms_as_factor(sample.scope_for(model.variables, sample.used), arms, model))
+    scope = arms_as_factor(sample.scope_for(model.variables, sample.used), arms, model)
+    if like is not None:
+        # Levels and medians stay each table's own. What a function learnt is itself a function.
+        scope = replace(scope, learnt={key: own for key, own in like.scope.learnt.items() if callable(own)})
+    design = build_design(model, scope)
     function = make_coefficients(sample.table, design, analysis.observed, family, link, offsets, levels)
-    context = Context(sample.table.library, sample.treatment, None, (target_fact(analysis),), judge(analysis))
+    context = Context(sample.table.library, sample.treatment, None, (target_fact(analysis),), partial(judge, analysis))
     return fit_regression(analysis, function, context, se, level)
 
 

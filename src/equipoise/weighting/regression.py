@@ -1,6 +1,6 @@
 """Marginal structural models: the result that users hold, for any kind of weighting."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,7 +37,7 @@ class Context:
     treatment: Treatment | None = None  # The variable that predictions set by default.
     over: Array | None = None  # What multiplies each row's target weight in an average, such as a mask of rows.
     facts: tuple[tuple[str, str], ...] = ()  # Lines for the summary, such as the target population.
-    verdict: Verdict | None = None
+    judge: Callable[[], Verdict] | None = None  # The verdict takes passes over the data, so it waits to be asked for.
     notes: tuple[str, ...] = ()
 
 
@@ -58,7 +58,13 @@ class Regression(Printable):
 
     @property
     def outcome(self) -> str:
+        """The name of the outcome's column."""
         return self.function.response.name
+
+    @cached_property
+    def verdict(self) -> Verdict | None:
+        """That of the weights; None for treatments over time, whose weighting has it."""
+        return None if self.context.judge is None else self.context.judge()
 
     @property
     def table(self) -> Frame:
@@ -97,11 +103,13 @@ class Regression(Printable):
         terms = terms or ((treatment.name,) if treatment else ())
         columns = [self.function.design.columns[column] for column in self.function.terms.columns]
         names = [(column.name, column.term, *column.variables) for column in columns]
+        involved = np.zeros(len(columns), bool)
         for term in terms:
-            if not any(term in own for own in names):
+            if not any(found := [_factors(term) in map(_factors, own) for own in names]):
                 known = dict.fromkeys(name for own in names for name in own)
                 raise OptionError(f"The model has no term {term!r}.", suggestion(term, known))
-        chosen = np.flatnonzero([not set(terms).isdisjoint(own) for own in names] & self.estimable)
+            involved |= found
+        chosen = np.flatnonzero(involved & self.estimable)
         if not len(chosen):
             raise OptionError(f"The coefficients of {listing(terms)} are redundant.", "Test other terms.")
         tested = listing(dict.fromkeys(columns[i].name for i in chosen))
@@ -209,8 +217,13 @@ class Regression(Printable):
         if redundant := [term for term, kept in zip(columns["term"], self.estimable, strict=True) if not kept]:
             facts.append(("Note", f"Other columns determine {listing(dict.fromkeys(redundant))}, which is left out."))
         parts: list[Part] = [Grid(shown, n_labels), Facts(facts)]
-        verdict = self.context.verdict
+        verdict = self.verdict
         return Summary(f"Weighted regression of {self.outcome}", parts + ([verdict_part(verdict)] if verdict else []))
+
+
+def _factors(term: object) -> list[str]:
+    """The same for `a:b` and `b : a`."""
+    return sorted(part.strip() for part in str(term).split(":"))
 
 
 @serial_blas

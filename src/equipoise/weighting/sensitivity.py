@@ -1,6 +1,6 @@
 """How much unmeasured confounding an effect withstands, under the marginal sensitivity model."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from numbers import Real
@@ -109,19 +109,25 @@ class SensitivityAnalysis(Printable):
     def _frame(self, columns: Columns) -> Frame:
         return make_frame(columns, self.effect.analysis.sample.table.library)
 
-    def plot(self) -> Figure:
-        """The bounds against Γ, within their interval."""
-        effect, numbers, labels = self.effect, self._numbers, self._labels
-        names = [", ".join(f"{name} = {labels[name][i]}" for name in labels) for i in range(len(numbers["gamma"]))]
-        several, ratio = self.ends.shape[1] > 1, effect.scale != "difference"
+    def plot(self, *, labels: Mapping[str, str] | None = None) -> Figure:
+        """The bounds against Γ, within their interval.
+
+        Args:
+            labels: Words for the outcome, in place of its name.
+        """
+        effect, numbers, layout = self.effect, self._numbers, self.effect.layout
+        pairs = zip(effect.contrasts.arms, layout.arm_labels(effect.contrasts.references), strict=True)
+        names = [layout.describe(arm, against=reference) for arm, reference in pairs for _ in self.gammas]
+        outcome, ratio = (labels or {}).get(effect.outcome, effect.outcome), effect.scale != "difference"
         return curve_plot(
             np.tile(numbers["gamma"], 2),
             np.concatenate([numbers["lower_bound"], numbers["upper_bound"]]),
             lower=np.concatenate([numbers["lower"], numbers["upper_bound"]]),
             upper=np.concatenate([numbers["lower_bound"], numbers["upper"]]),
-            series=[f"{side} bound" + f": {name}" * several for side in ("Lower", "Upper") for name in names],
+            series=names * 2 if self.ends.shape[1] > 1 else None,
+            lines=[side for side in ("lower", "upper") for _ in names],
             x_title="Strength of unmeasured confounding, Γ",
-            y_title=f"{SCALES[effect.scale].capitalize()} in {effect.outcome}",
+            y_title=f"{SCALES[effect.scale].capitalize()} in {outcome}",
             caption=f"Bounds on the effect at each Γ. The shading extends them to a {100 * effect.level:g}% interval.",
             reference=float(ratio),
             points=True,
@@ -235,7 +241,7 @@ class _Curve:
                 return 1.0
             if margins(furthest)[contrast] > 0:
                 return limit
-            return float(np.exp(brentq(lambda log: margins(log)[contrast], 0.0, furthest, xtol=1e-9)))
+            return float(np.exp(brentq(lambda log: margins(log)[contrast], 0.0, furthest, xtol=1e-8)))
 
         return [root(contrast, limit) for contrast, limit in enumerate(limits)]
 
