@@ -8,9 +8,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
 from typing import Any
+from uuid import uuid4
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -154,7 +155,8 @@ class Cluster(Runner):
         rows = [self._send(client, values, job.spans, places) for values in job.rows]
         work = _without_rows(job.work, job.spans[-1].stop)
         columns = (column[first:] for column in (prepared, *rows))
-        return list(client.map(_work, *columns, work=work, pure=False))
+        # Dask makes a large keyword argument a task under that keyword, which two passes would then share.
+        return list(client.map(partial(_work, work), *columns, key=f"pass-{uuid4().hex}", pure=False))
 
     def _prepare(self, client: Any, job: Pass) -> list[Any]:
         """Its slices are part of each task, so that the scheduler can repeat one unaided. They are masks, so small."""
@@ -219,7 +221,7 @@ def _load(loader: _Opaque, handle: Any, *rows: Array) -> Any:
 
 @serial_blas
 @np.errstate(all="ignore")
-def _work(prepared: Any, *rows: Array | _Repeated, work: bytes) -> Any:
+def _work(work: bytes, prepared: Any, *rows: Array | _Repeated) -> Any:
     slices = (
         np.broadcast_to(r.first, (*r.first.shape[:-1], r.length)) if isinstance(r, _Repeated) else r for r in rows
     )
