@@ -3,6 +3,8 @@
 Run: python benchmarks/simulation.py
 """
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 from harness import race
 from scipy.optimize import minimize
@@ -16,11 +18,11 @@ KINDS = ("fixed", "sandwich", "averaged")
 SIGNS = np.array([[-1.0], [1.0]])
 
 
-def loop(n_rows: int, n_draws: int, weights: tuple[str, ...]) -> dict[tuple[str, str], dict[str, float]]:
+def loop(draws: Iterable[dict], weights: tuple[str, ...]) -> dict[tuple[str, str], dict[str, float]]:
     """What a careful user would write: one fit a draw, and plain NumPy for the rest."""
-    rng, results, imbalance = np.random.default_rng(0), {}, []
-    for _ in range(n_draws):
-        draw = two_covariates(n_rows, rng)
+    results, imbalance = {}, []
+    for draw in draws:
+        n_rows = len(draw["treated"])
         x, a, y = np.column_stack([np.ones(n_rows), draw["x1"], draw["x2"]]), draw["treated"], draw["outcome"]
         member = np.array([a == 0, a == 1])
         fitted = LogisticRegression(solver="newton-cholesky", C=np.inf, tol=1e-8).fit(x[:, 1:], a)
@@ -90,12 +92,29 @@ def averaging(name, estimator, x, member, means, noise, e) -> float:
     return (p * squares).sum() / (member * squares).sum()
 
 
+def samples(n_rows: int, n_draws: int) -> Iterator[dict]:
+    rng = np.random.default_rng(0)
+    return (two_covariates(n_rows, rng) for _ in range(n_draws))
+
+
+def disagreement() -> float:
+    """The largest difference between the loop's figures and `simulate`'s, on the same draws."""
+    draws = list(samples(600, 100))
+    replay = iter(draws)
+    rows = simulate(lambda n, rng: next(replay), n=600, draws=len(draws)).table.to_dicts()
+    looped = loop(draws, ("true", "glm", "cbps"))
+    return max(
+        abs(row[name] - value) for row in rows for name, value in looped[row["weights"], row["estimator"]].items()
+    )
+
+
 def main() -> None:
+    print(f"On the same draws, the two agree in every figure to {disagreement():.0e}.")
     for n_rows, weights in ((600, ("true", "glm", "cbps")), (600, ("true", "glm")), (200, ("true", "glm", "cbps"))):
-        draws = {"loop": 300, "simulate": 4_000}
+        draws = {"loop": 200, "simulate": 6_000}
         seconds = race(
             {
-                "loop": lambda n=n_rows, w=weights, d=draws: loop(n, d["loop"], w),
+                "loop": lambda n=n_rows, w=weights, d=draws: loop(samples(n, d["loop"]), w),
                 "simulate": lambda n=n_rows, w=weights, d=draws: simulate(n=n, draws=d["simulate"], weights=w).columns,
             },
             rounds=3,

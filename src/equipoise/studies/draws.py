@@ -27,9 +27,8 @@ from equipoise.methods.glm import GLM
 from equipoise.methods.ipt import IPT
 from equipoise.methods.sbw import SBW
 from equipoise.methods.scores import KnownScores
-from equipoise.numerics.arrays import Array, Mask, constant
+from equipoise.numerics.arrays import Array, Mask, constant, groups_first
 from equipoise.numerics.blocks import InMemory
-from equipoise.numerics.moments import effective_sample_size
 from equipoise.numerics.products import cross
 from equipoise.studies.populations import OUTCOME, TREATED, TRUE_SCORE, Population, read_truth
 from equipoise.weighting.analysis import PointAnalysis
@@ -152,7 +151,7 @@ class Draws:
             fit = method.fit(sample, self.estimand, case_weights)
         analysis = PointAnalysis(self._options(method), recipe, recipe.resume((Round(case_weights, fit, {}),)))
         sound = self._ample & (self.probabilities.min(axis=(-2, -1)) > 0) if method == TRUE_WEIGHTS else self._ample
-        diagnostics, values = _diagnostics(analysis), {}
+        diagnostics, values = _diagnostics(analysis, self._sd), {}
         for estimator in filter(lambda name: _exists(analysis, name), plan.estimators):
             if estimator == "tmle":  # It scales the outcome by the range in its own draw.
                 values[estimator] = self._blank()
@@ -166,6 +165,10 @@ class Draws:
 
     def _blank(self) -> Array:
         return np.full((len(self.plan.measures), self.shape[0]), np.nan)
+
+    @cached_property
+    def _sd(self) -> Array:
+        return _standard_deviations(self.sample, self.sample.case_weights)
 
     @cached_property
     def _ample(self) -> Mask:
@@ -195,7 +198,8 @@ class Draws:
                     estimate_effect(analysis, OUTCOME, estimator=estimator, scale=plan.scale, se=se).estimates
                     for se in plan.errors.values()
                 ]
-                values = self._measure(estimates, _diagnostics(analysis))
+                sd = _standard_deviations(analysis.sample, analysis.weights.case_weights)
+                values = self._measure(estimates, _diagnostics(analysis, sd))
                 results[estimator] = values if np.isfinite(values).all() else "An estimate or its error was not finite."
             except EquipoiseError as error:
                 results[estimator] = _cause(error)
@@ -211,13 +215,25 @@ class Draws:
         return np.array([intervals[0].estimate[0], *ends, *diagnostics])
 
 
-def _diagnostics(analysis: PointAnalysis) -> list[Array]:
+def _standard_deviations(sample: Sample, case_weights: Array) -> Array:
+    """Those that standardise the differences. They are from before weighting, so every method shares them."""
+    return ArmBalance(sample.design, sample.arms, case_weights, case_weights, case_weights).sd
+
+
+def _diagnostics(analysis: PointAnalysis, sd: Array) -> list[Array]:
     """The root mean square of the covariates' standardised differences, and the sum of the arms' effective sizes."""
-    sample, weights = analysis.sample, analysis.weights
-    balance = ArmBalance(sample.design, sample.arms, weights.case_weights, weights.values, weights.target)
-    differences = balance.between_arms("smd")[..., 0, :]
+    design, arms, weights = analysis.sample.design, analysis.sample.arms, analysis.weights.values
+
+    def sums(block: Array, weights: Array, member: Mask) -> tuple[Array, Array, Array]:
+        by_arm = weights[..., None, :] * member
+        return cross(by_arm, block), by_arm.sum(axis=-1), np.vecdot(by_arm, by_arm)
+
+    columns, totals, squares = design.matrix.sum(sums, weights, arms.member)
+    untreated, treated = groups_first(columns[..., list(design.reported)] / totals[..., None])
+    with np.errstate(all="ignore"):
+        differences = np.where(np.isclose(treated, untreated, 1e-13, 0), 0.0, (treated - untreated) / sd)
     smd = np.sqrt(np.square(differences).sum(axis=-1) / max(differences.shape[-1], 1))
-    return [smd, effective_sample_size(weights.values, sample.arms.codes, 2).sum(axis=-1)]
+    return [smd, (np.square(totals) / squares).sum(axis=-1)]
 
 
 def _exists(analysis: PointAnalysis, estimator: str) -> bool:
