@@ -28,7 +28,9 @@ def statsmodels_regression(case: Case, formula: str, family: str = "Gaussian", *
     weights = peer_weights(case)
     if family == "Gaussian":
         return sm.WLS.from_formula(formula, case.pandas, weights=weights).fit(cov_type="HC0").bse
-    model = sm.GLM.from_formula(formula, case.pandas, family=getattr(sm.families, family)(), var_weights=weights, **options)
+    model = sm.GLM.from_formula(
+        formula, case.pandas, family=getattr(sm.families, family)(), var_weights=weights, **options
+    )
     return model.fit(cov_type="HC0").bse
 
 
@@ -203,5 +205,7 @@ FEATURES = [
         flags=with_flags("--outcome", "y", "--sensitivity"),
     ),
     Feature("Strength of the measured covariates", partial(follow_up, name="sensitivity", table="covariates")),
-    Feature("Influential rows", partial(follow_up, name="influence"), flags=with_flags("--outcome", "y", "--influence")),
+    Feature(
+        "Influential rows", partial(follow_up, name="influence"), flags=with_flags("--outcome", "y", "--influence")
+    ),
 ]
