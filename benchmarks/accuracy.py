@@ -1,58 +1,57 @@
 """Error and coverage of the ATE over many draws from populations whose truth is known.
 
-    python benchmarks/accuracy.py [--draws N] [--keep FILE]
+    python benchmarks/accuracy.py [--seeds FIRST END] [--keep FILE] [--only ours forest DoubleML]
 
 Every analysis gets the same draws, and the covariates as plain main effects. All options are at their defaults.
 With --keep, each draw's results go to a CSV file as they come, and a later run carries on from there.
+Seeds below 1000 are for development: the learners' defaults and the recommendation were settled on them.
 """
 
 import argparse
 import warnings
-from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from accuracy_populations import POPULATIONS
+from accuracy_tables import report
 from threadpoolctl import threadpool_limits
 
 import equipoise as eq
+from equipoise.methods.learning.remembered import Remembered
 
 ROWS = {"Kang-Schafer": 1_000}  # As in their paper. The other populations have 2,000.
-COLUMNS = ["population", "seed", "analysis", "estimate", "lower", "upper"]
-RECOMMENDED = "ensemble, aipw with ensemble"
+COLUMNS = ["population", "seed", "group", "analysis", "estimate", "lower", "upper"]
+FOREST_EVERY = 4  # Its draws cost more than those of all our other analyses together.
 
 
-def remembering(learner):
-    """A learner that predicts each column once, so that analyses of one draw share the work."""
-
-    @dataclass(frozen=True)
-    class Remembering(learner):
-        known: dict = field(default_factory=dict, repr=False)
-
-        def predict(self, task):
-            if task.name not in self.known:
-                self.known[task.name] = super().predict(task)
-            return self.known[task.name]
-
-    return Remembering
-
-
-def ours(data, covariates):
-    learners = {kind.name: remembering(kind)() for kind in (eq.Splines, eq.Boosting, eq.Network)}
-    learners["ensemble"] = ensemble = eq.Ensemble(dict(learners))
-    assert [own.name for own in ensemble.candidates.values()] == list(eq.Ensemble().candidates)
-    methods = {name: name for name in ("glm", "entropy", "energy")} | learners
-    fits = {
-        name: eq.weight(data, treatment="treated", covariates=covariates, method=own) for name, own in methods.items()
-    }
-    effects = {f"{name}, weighted mean": weighting.effect("outcome") for name, weighting in fits.items()}
-    effects["glm, aipw with regression"] = fits["glm"].effect("outcome", estimator="aipw")
-    for name, weighting in fits.items():
+def analyses(data, covariates, methods, learners):
+    """Each method's weighted mean, and its AIPW with the same learner for the outcome, or else with the ensemble."""
+    fits, effects = {}, {}
+    for name, method in methods.items():
+        fits[name] = eq.weight(data, treatment="treated", covariates=covariates, method=method)
         model = name if name in learners else "ensemble"
-        effects[f"{name}, aipw with {model}"] = weighting.effect("outcome", estimator="aipw", adjust=learners[model])
+        effects[f"{name}, weighted mean"] = fits[name].effect("outcome")
+        effects[f"{name}, aipw with {model}"] = fits[name].effect("outcome", estimator="aipw", adjust=learners[model])
+    return fits, effects
+
+
+def ours(data, covariates, seed):
+    learners = {kind.name: Remembered(kind()) for kind in (eq.Splines, eq.Boosting, eq.Network)}
+    learners["ensemble"] = ensemble = eq.Ensemble(dict(learners))
+    assert [own.learner for own in ensemble.candidates.values()] == list(eq.Ensemble().candidates.values())
+    auto = eq.Auto({label: learners.get(label, method) for label, method in eq.Auto().library.items()})
+    methods = {name: name for name in ("glm", "cbps", "entropy", "energy")} | {"auto": auto} | learners
+    fits, effects = analyses(data, covariates, methods, learners)
+    effects["glm, aipw with regression"] = fits["glm"].effect("outcome", estimator="aipw")
     effects["ensemble, tmle with ensemble"] = fits["ensemble"].effect("outcome", estimator="tmle", adjust=ensemble)
+    return {name: (effect.estimate, *effect.ci) for name, effect in effects.items()}
+
+
+def forest(data, covariates, seed):
+    learners = {} if seed % FOREST_EVERY else {"forest": Remembered(eq.Forest())}
+    _, effects = analyses(data, covariates, learners, learners)
     return {name: (effect.estimate, *effect.ci) for name, effect in effects.items()}
 
 
@@ -76,42 +75,32 @@ def double_ml(data, covariates, seed):
     return results
 
 
-def draw(name, seed):
-    data = pd.DataFrame(POPULATIONS[name](ROWS.get(name, 2_000), np.random.default_rng(seed))[0])
-    covariates = list(data.columns.drop(["treated", "outcome"]))
+GROUPS = {"ours": ours, "forest": forest, "DoubleML": double_ml}
+
+
+def draw(population, seed, group):
+    data = pd.DataFrame(POPULATIONS[population](ROWS.get(population, 2_000), np.random.default_rng(seed))[0])
     with threadpool_limits(1):
-        results = ours(data, covariates) | double_ml(data, covariates, seed)
-    return pd.DataFrame([(name, seed, analysis, *found) for analysis, found in results.items()], columns=COLUMNS)
-
-
-def report(results):
-    truths = {name: made(1_000_000, np.random.default_rng(2**32))[1].mean() for name, made in POPULATIONS.items()}
-    truth = results["population"].map(truths)
-    error, covered = results["estimate"] - truth, (results["lower"] <= truth) & (truth <= results["upper"])
-
-    def mean(values):
-        return results.assign(value=values).pivot_table("value", "analysis", "population", sort=False)
-
-    rmse, coverage = np.sqrt(mean(error**2)), mean(covered)
-    rmse["over the recommended"] = np.exp(np.log(rmse / rmse.loc[RECOMMENDED]).mean(axis=1))  # A geometric mean.
-    coverage["all"] = coverage.mean(axis=1)
-    for title, table in {"Bias": mean(error), "Root mean squared error": rmse, "Coverage of 95%": coverage}.items():
-        print(f"\n{title}\n{table.round(3).to_string()}")
+        results = GROUPS[group](data, list(data.columns.drop(["treated", "outcome"])), seed)
+    return [(population, seed, group, analysis, *found) for analysis, found in results.items()]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=40, help="from each population")
-    parser.add_argument("--keep", type=Path)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seeds", nargs=2, type=int, default=(1000, 1060), metavar=("FIRST", "END"))
+    parser.add_argument("--keep", type=Path, metavar="FILE")
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
     arguments = parser.parse_args()
-    results = pd.read_csv(arguments.keep) if arguments.keep and arguments.keep.exists() else None
-    done = set() if results is None else set(zip(results["seed"], results["population"], strict=True))
-    for seed, name in product(range(arguments.draws), POPULATIONS):
-        if (seed, name) not in done:
-            results = pd.concat([results, draw(name, seed)], ignore_index=True)
+    seeds, rows = range(*arguments.seeds), []
+    if arguments.keep and arguments.keep.exists():
+        rows = list(pd.read_csv(arguments.keep, names=COLUMNS).itertuples(index=False, name=None))
+    done = {row[:3] for row in rows}
+    for seed, population, group in product(seeds, POPULATIONS, arguments.only):
+        if (population, seed, group) not in done:
+            rows += (new := draw(population, seed, group))
             if arguments.keep:
-                results.to_csv(arguments.keep, index=False)
-    report(results[results["seed"] < arguments.draws])
+                pd.DataFrame(new).to_csv(arguments.keep, mode="a", header=False, index=False)
+    report(pd.DataFrame([row for row in rows if row[1] in seeds], columns=COLUMNS))
 
 
 if __name__ == "__main__":

@@ -54,7 +54,9 @@ def test_the_network_undoes_kang_and_schafers_distortions():
     data = pl.DataFrame(kang_schafer(600, np.random.default_rng(0)))
     weighting = eq.weight(data, "treated ~ x1 + x2 + x3 + x4", method=SPLINES)
     linear, learnt = (weighting.effect("outcome", estimator="aipw", adjust=own) for own in (None, eq.Network(folds=2)))
-    assert abs(learnt.estimate) < 1.5 < abs(linear.estimate)
+    # The true effect is 0. One linear estimate can land near it by chance, but its residuals stay large.
+    assert -1.5 < learnt.ci[0] < 0 < learnt.ci[1] < 1.5
+    assert learnt.se < linear.se / 5
 
 
 @pytest.mark.parametrize("learner", LEARNERS, ids=lambda own: own.name)

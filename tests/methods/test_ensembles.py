@@ -127,7 +127,8 @@ def test_auto_sees_imbalance_on_terms_that_were_not_fitted():
     (chosen,) = table.filter("chosen")["candidate"]
     assert cell(table, "imbalance", candidate="entropy") < 1e-6
     assert cell(table, "imbalance_second_order", candidate="entropy") > 0.5
-    assert chosen in ("energy", "splines")
+    assert cell(table, "imbalance_second_order", candidate=chosen) < 0.1
+    assert cell(table, "expected_error", candidate=chosen) == table["expected_error"].min()
     assert_allclose(weighting.weights, eq.weight(data, "a ~ x + z", method=chosen).weights)
     assert "Expected error" in repr(weighting)
 

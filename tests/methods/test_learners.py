@@ -91,7 +91,7 @@ def test_a_classifier_gives_scikit_learns_own_held_out_scores(data):
 
 
 def test_boosting_stops_where_the_held_out_loss_is_least(data):
-    data = data.with_columns(band=pl.col("age").round(-1))
+    data = data.with_columns(band=pl.col("age") // 10)
     weighting = eq.weight(data, "treat ~ band + female", method=eq.Boosting(trees=10, learning_rate=0.6, folds=2))
     folds = PredefinedSplit(make_folds(weighting.analysis.sample, 2))
     features, treated = data["band", "female"].to_numpy(), data["treat"].to_numpy()
@@ -105,6 +105,16 @@ def test_boosting_stops_where_the_held_out_loss_is_least(data):
     best = np.argmax([np.log(path[np.arange(len(data)), treated]).sum() for path in paths])
     assert choices(weighting.analysis.fit)["n_trees"] == best + 1 < 10
     assert_allclose(weighting.scores, paths[best][:, 1], 1e-6)
+
+
+@pytest.mark.parametrize("treatment", ["treat", "arm"])
+def test_boosting_in_rounds_grows_the_trees_of_one_fit(data, treatment):
+    data = data.with_columns(band=pl.col("age") // 10)
+    weighting = eq.weight(data, f"{treatment} ~ band + female", method=eq.Boosting(80, stop="never", folds=1))
+    model = HistGradientBoostingClassifier(max_iter=80, max_depth=3, l2_regularization=1.0)
+    features = data["band", "female"].to_numpy()
+    expected = model.fit(features, data[treatment].to_numpy()).predict_proba(features)
+    assert_allclose(weighting.scores, expected[:, 1] if treatment == "treat" else expected, 1e-9)
 
 
 def test_boosting_can_stop_on_balance(data):

@@ -10,7 +10,9 @@ from equipoise.report.figure import Figure
 from equipoise.report.marks import along, chart_of, guide, in_rows, log_axis
 from equipoise.report.theme import COLOURS, GREY, ROW_HEIGHT
 
-PANEL = 130
+WIDTH = 600
+PANELS_ACROSS = 3
+GAP = 24
 SQUARE = 170
 MOST_POINTS = 2_000
 CELLS = 20
@@ -21,30 +23,36 @@ class Panel(NamedTuple):
     title: str
     values: Sequence[float]
     reference: float | None = None
-    ends: tuple[Sequence[float], Sequence[float]] | None = None  # Of a line through each point.
+    ends: tuple[Sequence[float], Sequence[float]] | None = None  # Of a line in each row.
     log: bool = False
+    from_zero: bool = True
 
 
 def panel_plot(labels: Sequence[str], panels: Sequence[Panel], caption: str) -> Figure:
     """A row for each label, in the order given, and a panel for each statistic."""
     import altair as alt
 
+    bands = [panels[first : first + PANELS_ACROSS] for first in range(0, len(panels), PANELS_ACROSS)]
     charts = []
-    for i, panel in enumerate(panels):
-        lower, upper = panel.ends or (panel.values, panel.values)
-        shown = np.r_[panel.values, lower, upper, panel.reference or np.nan]
-        axis, scale = log_axis(shown) if panel.log else ({"tickCount": 4}, {"zero": True})
-        rows = in_rows("row", labels)
-        rows["axis"] |= {"labels": i == 0}
-        base = chart_of(row=labels, value=panel.values, lower=lower, upper=upper).encode(y=rows)
-        chart = base.mark_point(size=50).encode(x=along("value", panel.title, axis, **scale))
-        if panel.ends is not None:
-            line = base.mark_rule(color=COLOURS[0], strokeWidth=1.6)
-            chart = line.encode(x=along("lower", panel.title, axis, **scale), x2="upper:Q") + chart
-        if panel.reference is not None:
-            chart = guide("x", panel.reference) + chart
-        charts.append(chart.properties(width=PANEL, height=1.5 * ROW_HEIGHT * len(labels)))
-    return Figure.of(alt.hconcat(*charts, spacing=22), caption)
+    for band in bands:
+        size = {"width": (WIDTH + GAP) // len(band) - GAP, "height": 1.5 * ROW_HEIGHT * len(labels)}
+        drawn = (_panel(labels, panel, labelled=i == 0).properties(**size) for i, panel in enumerate(band))
+        charts.append(alt.hconcat(*drawn, spacing=GAP))
+    return Figure.of(alt.vconcat(*charts, spacing=GAP), caption)
+
+
+def _panel(labels: Sequence[str], panel: Panel, *, labelled: bool) -> Any:
+    lower, upper = panel.ends or (panel.values, panel.values)
+    shown = np.r_[panel.values, lower, upper, panel.reference or np.nan]
+    axis, scale = log_axis(shown) if panel.log else ({"tickCount": 4}, {"zero": panel.from_zero})
+    rows = in_rows("row", labels)
+    rows["axis"] |= {"labels": labelled}
+    base = chart_of(row=labels, value=panel.values, lower=lower, upper=upper).encode(y=rows)
+    chart = base.mark_point(size=50).encode(x=along("value", panel.title, axis, **scale))
+    if panel.ends is not None:
+        line = base.mark_rule(color=COLOURS[0], strokeWidth=1.6)
+        chart = line.encode(x=along("lower", panel.title, axis, **scale), x2="upper:Q") + chart
+    return chart if panel.reference is None else guide("x", panel.reference) + chart
 
 
 def score_plot(scores: Mapping[str, Array], *, binned: bool) -> Figure:

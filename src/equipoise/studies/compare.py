@@ -11,25 +11,29 @@ import numpy as np
 from equipoise.data.formula import Formula, parse_formula
 from equipoise.data.tables import Table, open_table
 from equipoise.errors import DataError, FitError, OptionError, count, suggestion
-from equipoise.methods.learning.candidates import about, labelled
+from equipoise.methods.estimands import MODEL_FREE
+from equipoise.methods.learning.candidates import about, labelled, refuse_repeats
+from equipoise.methods.learning.remembered import Remembered
 from equipoise.numerics.arrays import Mask
 from equipoise.progress import progress
 from equipoise.studies.comparison import MethodComparison
 from equipoise.studies.profile import Profile, profile_weighting
 from equipoise.studies.profile_over_time import MODEL_OPTIONS, REGIME_OPTIONS, profile_over_time
 from equipoise.weighting.estimating import EffectOptions
+from equipoise.weighting.learnt_adjustment import read_learner
 from equipoise.weighting.options import WeightOptions
 from equipoise.weighting.over_time.options import OverTimeOptions
 from equipoise.weighting.over_time.prepare import prepare_over_time
 from equipoise.weighting.over_time.weighting import WeightingOverTime, fit_over_time
 from equipoise.weighting.prepare import prepare
+from equipoise.weighting.trace import check_same_rows
 from equipoise.weighting.trimming import Trim, Truncation
 from equipoise.weighting.weighting import Weighting, fit_weighting
 
 AnyWeighting: TypeAlias = Weighting | WeightingOverTime
 
 DEFAULT_METHODS = ("glm", "entropy", "splines", "boosting")
-_DEFAULT_OVER_TIME = ("glm", "splines", "boosting")
+_DEFAULT_WITH_SCORES = ("glm", "splines", "boosting")
 EFFECT_OPTIONS = ("scale", "estimator", "adjust", "pairs", "se", "level")
 _STRUCTURAL_OPTIONS = (*MODEL_OPTIONS, *REGIME_OPTIONS)
 _OWN_OPTIONS = ("method", "formula", "estimand", "trim")
@@ -59,7 +63,8 @@ def compare(
         formula: The treatment model that they share.
         methods: A list of methods, or a mapping from labels to methods. A value may instead be another formula, or a
             mapping with any of `method`, `formula`, `estimand` and `trim` (the arguments of `trim`). By default:
-            `"glm"`, `"entropy"`, `"splines"` and `"boosting"`; over time, without entropy.
+            `"glm"`, `"entropy"`, `"splines"` and `"boosting"`, but without entropy over time or where scores define
+            the target.
         outcome: Adds each method's effect and interval; for a dose, the slope. Leave it out while designing. Over
             time it is a structural model, such as `"y ~ cumsum(treat)"`, and the effect compares regimes.
         truncate: Adds a truncated row after each method: for a cap, for a pair of quantiles, or for each of a list.
@@ -72,6 +77,7 @@ def compare(
     """
     effect = {name: options.pop(name) for name in (*EFFECT_OPTIONS, *_STRUCTURAL_OPTIONS) if name in options}
     if isinstance(data, Mapping):
+        _check_kinds(data)
         if formula is not None or methods is not None or options:
             raise OptionError("These weightings are already fitted.", "Leave out the formula and weight's options.")
         return compare_weightings(data, outcome, truncate=truncate, **effect)
@@ -81,7 +87,7 @@ def compare(
     for name in options.keys() - known:
         raise OptionError(f"compare() has no option {name!r}.", suggestion(name, [*known, *EFFECT_OPTIONS, "methods"]))
     shared, alternatives = kind(formula, **options), {}
-    default = _DEFAULT_OVER_TIME if over_time else DEFAULT_METHODS
+    default = DEFAULT_METHODS if shared.estimand in MODEL_FREE and not over_time else _DEFAULT_WITH_SCORES
     for label, entry in labelled(default if methods is None else methods, "A comparison").items():
         with about(label):
             alternatives[label] = read_alternative(entry, shared)
@@ -166,38 +172,48 @@ def compare_weightings(
     **effect: Any,
 ) -> MethodComparison:
     """Compare weightings of one table and treatment. The other arguments are those of `compare`."""
+    _check_kinds(weightings)
     fitted = [own for own in weightings.values() if not isinstance(own, FitError)]
-    if not weightings or not any(all(isinstance(own, kind) for own in fitted) for kind in get_args(AnyWeighting)):
-        raise OptionError(
-            "A mapping in place of the data must hold results of weight(), or else of weight_over_time().",
-            "Otherwise pass a table.",
-        )
     if not fitted:
         label, error = next((label, own) for label, own in weightings.items() if isinstance(own, FitError))
         raise FitError(f"No method could be fitted. In {label!r}: {error.problem}", error.hint)
     over_time, samples = isinstance(fitted[0], WeightingOverTime), [own.analysis.sample for own in fitted]
     _check_effect(outcome, effect, over_time=over_time)
-    if len({(own.n_rows, own.treatment.name, getattr(own.treatment, "labels", None)) for own in samples}) > 1:
-        raise OptionError("These weightings have different rows or arms.", "Fit them to one table and treatment.")
+    check_same_rows(samples)
+    if effect.get("adjust") is not None:  # No weight enters a learner's fit, so one fit serves every row of the table.
+        learner, terms = read_learner(fitted[0].analysis, effect["adjust"])
+        effect["adjust"] = terms if learner is None else (Remembered(learner), terms)
     checked = Formula(()).plus(term for own in samples for term in own.design.formula.terms)
     profile = partial(profile_over_time if over_time else profile_weighting, checked=checked, outcome=outcome, **effect)
     profiles = _gather(weightings, truncate, profile)
     return MethodComparison(profiles, samples[0].treatment.name, outcome, samples[0].table.library)
 
 
+def _check_kinds(weightings: Mapping[str, Any]) -> None:
+    fitted = [own for own in weightings.values() if not isinstance(own, FitError)]
+    if not weightings or not any(all(isinstance(own, kind) for own in fitted) for kind in get_args(AnyWeighting)):
+        raise OptionError(
+            "A mapping in place of the data must hold results of weight(), or else of weight_over_time().",
+            "Otherwise pass a table.",
+        )
+
+
 def _gather(weightings: Mapping[str, Any], truncate: Any, profile: Callable[[Any], Profile]) -> dict[str, Profile]:
     """The profile of each weighting, followed by those of its truncated variants."""
-    profiles = {}
-    for label, weighting in weightings.items():
-        if isinstance(weighting, FitError):
-            profiles[str(label)] = Profile(problem=str(weighting))
-            continue
-        with about(label):
-            profiles[str(label)] = profile(weighting)
-            for rule in read_truncations(truncate):
-                variant = profile(weighting.truncate(rule.cap, quantiles=rule.quantiles))
-                profiles[f"{label} [{_short(rule)}]"] = replace(variant, variant_of=str(label))
-    return profiles
+    rules, rows = dict.fromkeys(read_truncations(truncate)), []
+    with progress(len(weightings), "Judging methods") as advance:
+        for label, weighting in weightings.items():
+            if isinstance(weighting, FitError):
+                rows.append((str(label), Profile(problem=str(weighting))))
+            else:
+                with about(label):
+                    rows.append((str(label), profile(weighting)))
+                    for rule in rules:
+                        variant = profile(weighting.truncate(rule.cap, quantiles=rule.quantiles))
+                        rows.append((f"{label} [{_short(rule)}]", replace(variant, variant_of=str(label))))
+            advance(1)
+    refuse_repeats([label for label, _ in rows])
+    return dict(rows)
 
 
 def read_truncations(rules: Any) -> list[Truncation]:
@@ -212,7 +228,7 @@ def read_truncations(rules: Any) -> list[Truncation]:
         return [Truncation(float(rules))]
     if not isinstance(rules, list | tuple):
         raise OptionError(f"truncate={rules!r} is not understood.", "Pass a cap, (0.01, 0.99), or a list of those.")
-    if len(rules) == 2 and all(isinstance(value, Real) for value in rules) and min(rules) < 1:
+    if len(rules) == 2 and all(isinstance(value, Real) for value in rules) and max(rules) <= 1:
         return [Truncation(quantiles=(rules[0], rules[1]))]
     return [rule for item in rules for rule in read_truncations(item)]
 

@@ -143,14 +143,24 @@ class MethodComparison(Printable):
         return trace(self[first], self[second], outcome)
 
     def plot(self) -> Figure:
-        """A row for each method, with its imbalance, effective sample size, largest weight and effect."""
-        columns, effect = self.columns, self._effect
-        panels = [
-            Panel("Largest imbalance", columns["imbalance"], MAX_SMD),
+        """A row for each method, and panels for its predictions, scores, weights, ESS, imbalance and effect."""
+        columns, effect, panels = self.columns, self._effect, []
+        caption = "Each method in the order declared."
+        if np.isfinite(columns["auc"]).any():
+            scores = columns["score_q01"], columns["score_q99"]
+            panels += [Panel("AUC", columns["auc"], 0.5, from_zero=False)]
+            panels += [Panel("Log loss", columns["log_loss"]), Panel("Scores", columns["score_median"], ends=scores)]
+            caption += " Scores run from the 1st percentile, through the median, to the 99th."
+        weights = columns["weight_median"], columns["weight_q99"]
+        panels += [
+            Panel("Largest weight", columns["weight_max"], ends=weights),
             Panel("Least ESS", columns["ess"]),
-            Panel("Largest weight", columns["weight_max"]),
+            Panel("Largest imbalance", columns["imbalance"], MAX_SMD),
         ]
-        caption = f"Each method in the order declared. Imbalance should be left of the dashed line at {MAX_SMD}."
+        caption += (
+            " The line beside the largest weight runs from the median weight to the 99th percentile. Imbalance should "
+            f"be left of the dashed line at {MAX_SMD}."
+        )
         if effect is not None:
             ends = columns["lower"], columns["upper"]
             panels.append(Panel(effect.title, columns["estimate"], float(effect.ratio), ends, effect.ratio))

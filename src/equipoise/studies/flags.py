@@ -16,7 +16,11 @@ DISAGREEMENT = 2.0  # and disagree beyond this many of the larger.
 
 @dataclass(frozen=True)
 class Flag:
-    """`kind` is `"failed"`, `"target"`, `"truncated"`, `"poor_balance"`, `"false_agreement"` or `"disagreement"`."""
+    """A warning about some rows of a comparison.
+
+    `kind` is `"failed"`, `"target"`, `"numerator"`, `"truncated"`, `"poor_balance"`, `"false_agreement"` or
+    `"disagreement"`.
+    """
 
     kind: str
     methods: tuple[str, ...]
@@ -33,6 +37,7 @@ def find_flags(profiles: Mapping[str, Profile]) -> Iterator[Flag]:
             yield Flag("failed", (label,), f"{label} {what}. {profile.problem}")
     fitted = {label: profile for label, profile in profiles.items() if profile.weighting is not None}
     yield from _targets(fitted)
+    yield from _numerators(fitted)
     if capped := {label: profile.n_capped for label, profile in fitted.items() if profile.n_capped}:
         counts = listing(f"{label} ({count(n, 'weight')})" for label, n in capped.items())
         words = f"Truncation changed {counts}. Capped weights stand for a somewhat different population."
@@ -75,6 +80,17 @@ def _targets(fitted: Mapping[str, Profile]) -> Iterator[Flag]:
             if moved > 1e-9:
                 words = f"{label} has another target than {first}: {moved:.1%} of its weight lies on other rows."
                 yield Flag("target", (label,), words)
+
+
+def _numerators(fitted: Mapping[str, Profile]) -> Iterator[Flag]:
+    """Only weightings that were fitted beforehand can differ in this."""
+    (first, base), *others = fitted.items()
+    if differing := tuple(label for label, profile in others if profile.numerator != base.numerator):
+        words = (
+            f"The numerator of {listing(differing)} is not that of {first}, so the sizes of their weights cannot be "
+            "compared. Fit them all with one stabilize=."
+        )
+        yield Flag("numerator", differing, words)
 
 
 def _gap(one: Estimated, two: Estimated, which: np.ufunc) -> float:

@@ -50,6 +50,7 @@ class Profile:
     statistics: Mapping[str, Any] = field(default_factory=dict)  # Its cells of the table, `imbalance` among them.
     balance: Columns | None = None  # `covariate`, and `smd` or `correlation`, with that name + `_before`.
     n_capped: int = 0
+    numerator: Any = None  # The `stabilize` that it was fitted with.
     variant_of: str | None = None  # The label of the row that this one is a truncation of.
     periods: Columns | None = None  # Over time, the table of `periods()`.
     effect: Estimated | None = None
@@ -108,6 +109,7 @@ def profile_weighting(weighting: Weighting, checked: Formula, outcome: str | Non
         statistics,
         balance.columns,
         weighting.n_capped,
+        analysis.options.stabilize,
     )
     if outcome is None:
         return profile

@@ -56,6 +56,7 @@ def profile_over_time(weighting: WeightingOverTime, checked: Formula, outcome: s
         statistics,
         {"covariate": balance.names, f"{statistic}_before": before, statistic: after},
         weighting.n_capped,
+        analysis.options.stabilize,
         periods=periods.columns,
     )
     if outcome is None:

@@ -3,16 +3,19 @@
 For weights w and w′ in one arm, μ(w′) − μ(w) = Σ (w′ − w)(y − μ(w)) / Σw′ exactly, since Σ w (y − μ(w)) = 0.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from equipoise.data.sample import Sample
 from equipoise.data.tables import Frame
+from equipoise.data.treatment import Arms
 from equipoise.errors import DataError, OptionError, count
 from equipoise.lazy import cached_property
 from equipoise.methods.numbers import check_number
-from equipoise.numerics.arrays import Array, Codes, read_only
+from equipoise.numerics.arrays import Array, Codes, Mask, read_only
 from equipoise.numerics.moments import group_sums
 from equipoise.report.summary import Grid, Paragraph, Part, Printable, Summary
 from equipoise.weighting.outcomes import read_outcome
@@ -32,18 +35,29 @@ def trace(first: Weighting, second: Weighting, outcome: str) -> "Trace":
     if not (isinstance(first, Weighting) and isinstance(second, Weighting)):
         raise OptionError("A trace is between two results of weight().", "Pass both, and then the outcome's name.")
     before, after = first.analysis, second.analysis
-    arms, others = before.sample.arms, after.sample.arms
-    if before.sample.n_rows != after.sample.n_rows or (arms.name, arms.labels) != (others.name, others.labels):
-        raise OptionError("These weightings have different rows or arms.", "Fit both to one table and treatment.")
-    outcomes = read_outcome(before, outcome), read_outcome(after, outcome)
-    weighted = first.weights > 0
-    differs = (arms.codes != others.codes) | (outcomes[0] != outcomes[1])
-    if n_rows := int((differs & weighted & (second.weights > 0)).sum()):
+    check_same_rows([before.sample, after.sample])
+    codes = before.sample.arms.codes, after.sample.arms.codes
+    outcomes, weighted = (read_outcome(before, outcome), read_outcome(after, outcome)), first.weights > 0
+    _refuse_disagreement(outcome, (outcomes[0] != outcomes[1]) & weighted & (second.weights > 0))
+    return Trace(first, second, outcome, np.where(weighted, *outcomes), np.where(weighted, *codes))
+
+
+def check_same_rows(samples: Sequence[Sample]) -> None:
+    """Refuse weightings that cannot be set side by side, row for row."""
+    if len({(own.n_rows, own.treatment.name, getattr(own.treatment, "labels", None)) for own in samples}) > 1:
+        raise OptionError("These weightings have different rows or arms.", "Fit them to one table and treatment.")
+    received = [own.treatment.codes if isinstance(own.treatment, Arms) else own.treatment.values for own in samples]
+    for own, values in zip(samples[1:], received[1:], strict=True):
+        in_both = (own.case_weights > 0) & (samples[0].case_weights > 0)
+        _refuse_disagreement(own.treatment.name, (values != received[0]) & in_both)
+
+
+def _refuse_disagreement(name: str, rows: Mask) -> None:
+    if rows.any():
         raise DataError(
-            f"These weightings disagree about {arms.name!r} or {outcome!r} in {count(n_rows)}.",
-            "Fit both to one table, in one order.",
+            f"These weightings disagree about {name!r} in {count(int(rows.sum()))}.",
+            "Fit them to one table, in one order.",
         )
-    return Trace(first, second, outcome, np.where(weighted, *outcomes), np.where(weighted, arms.codes, others.codes))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

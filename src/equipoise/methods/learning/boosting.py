@@ -81,7 +81,7 @@ class Boosting(Learner):
             note = f"Boosting was still improving at its limit of {count(n_trees, 'tree')}; raise trees= to go on."
         else:
             note = f"Boosting stopped at {count(n_trees, 'tree')}, where {STOPS[self.stop]}."
-        return Predictions(best, {"n_trees": n_trees}, (note,))
+        return Predictions(best, {"n_trees": n_trees, "n_grown": grown}, (note,))
 
     def _rounds(self) -> Iterator[list[int]]:
         """The numbers of trees to compare, in batches that are each grown in one call."""
@@ -92,9 +92,9 @@ class Boosting(Learner):
             grown = size
 
     def _model(self, task: Task) -> Any:
-        from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+        from equipoise.methods.learning.boosted_trees import BoostedClassifier, BoostedRegressor
 
-        return (HistGradientBoostingClassifier if task.n_classes else HistGradientBoostingRegressor)(
+        return (BoostedClassifier if task.n_classes else BoostedRegressor)(
             learning_rate=self.learning_rate,
             max_depth=self.depth,
             max_leaf_nodes=None,
@@ -116,7 +116,15 @@ def _grow(task: Task, features: Array, sizes: list[int], model_and_split: tuple[
         if response.min() == response.max():  # A rare outcome that these rows never had.
             return np.full((len(sizes), 1, len(rows)), float(response[0]))
         model.set_params(max_iter=sizes[-1]).fit(features[split.train], response, weights)
-        stages = model.staged_predict_proba(rows) if task.n_classes else model.staged_predict(rows)
-        return np.array([np.atleast_2d(stage.T) for size, stage in enumerate(stages, 1) if size in sizes])
+        stages = model.staged_decision_function(rows) if task.n_classes else model.staged_predict(rows)
+        path = np.array([np.atleast_2d(stage.T) for size, stage in enumerate(stages, 1) if size in sizes])
+        return _probabilities(path) if task.n_classes else path
 
     return task.apply(staged, features[split.test])
+
+
+def _probabilities(indices: Array) -> Array:
+    """From (sizes, classes, rows) log odds; two classes share one row of them."""
+    from scipy.special import expit, softmax
+
+    return np.asarray(expit(np.hstack([-indices, indices])) if indices.shape[1] == 1 else softmax(indices, axis=1))

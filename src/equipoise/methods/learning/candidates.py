@@ -24,11 +24,15 @@ def labelled(methods: Any, user: str) -> dict[str, Any]:
         )
     entries = list(methods.values() if isinstance(methods, Mapping) else methods)
     labels = [str(label) for label in methods] if isinstance(methods, Mapping) else [_name(own) for own in entries]
+    refuse_repeats(labels)
+    return dict(zip(labels, entries, strict=True))
+
+
+def refuse_repeats(labels: Sequence[str]) -> None:
     if repeated := [repr(label) for label, times in Counter(labels).items() if times > 1]:
         raise OptionError(
             f"More than one method is called {listing(repeated)}.", "Pass a mapping with a label for each."
         )
-    return dict(zip(labels, entries, strict=True))
 
 
 def _name(method: Any) -> str:

@@ -13,15 +13,16 @@ from equipoise.errors import OptionError, check_choice, listing
 from equipoise.methods.base import Fit, Method, fit_from_scores
 from equipoise.methods.estimands import Estimand
 from equipoise.methods.learning.boosting import Boosting
-from equipoise.methods.learning.candidates import about, named_methods
+from equipoise.methods.learning.candidates import MAX_CANDIDATES, about, named_methods
 from equipoise.methods.learning.imbalance import imbalance
 from equipoise.methods.learning.learner import Learner, LearntFit, choices
 from equipoise.methods.learning.network import Network
 from equipoise.methods.learning.splines import Splines
-from equipoise.methods.learning.task import Predictions, Task, join
+from equipoise.methods.learning.task import Predictions, Result, Task, join
 from equipoise.methods.scores import NamedModel, Scores
 from equipoise.numerics.arrays import Array, ratio
 from equipoise.numerics.stages import add
+from equipoise.progress import progress
 
 RULES = {"loss": "learnt from held-out loss", "balance": "learnt from balance", "equal": "equal"}
 
@@ -80,21 +81,23 @@ class Ensemble(Learner):
     def cross_fitted(self) -> bool:
         return all(map(_is_cross_fitted, self.candidates.values()))
 
+    @property
+    def in_sample(self) -> bool:
+        return any(isinstance(method, Learner) and method.in_sample for method in self.candidates.values())
+
     def title(self) -> str:
         return f"an ensemble of {listing(self.candidates)}"
 
     def describe(self, treatment: Treatment) -> str:
-        return f"an ensemble of {listing(f'{label} ({own.describe(treatment)})' for label, own in self._each())}"
-
-    def _each(self) -> list[tuple[str, Method]]:
-        return list(self.candidates.items())
+        each = (f"{label} ({method.describe(treatment)})" for label, method in self.candidates.items())
+        return f"an ensemble of {listing(each, limit=MAX_CANDIDATES)}"
 
     def columns(self) -> tuple[str, ...]:
-        return tuple(name for _, method in self._each() for name in method.columns())
+        return tuple(name for method in self.candidates.values() for name in method.columns())
 
     def check(self, treatment: Treatment, estimand: str) -> None:
         super().check(treatment, estimand)
-        for label, method in self._each():
+        for label, method in self.candidates.items():
             with about(label):
                 method.check(treatment, estimand)
 
@@ -102,50 +105,60 @@ class Ensemble(Learner):
         super().check_without_scores(predicted)
         if self.coefficients == "balance":
             raise OptionError(f'coefficients="balance" is for propensity scores, not for {predicted}.', 'Pass "loss".')
-        for label, method in self._each():
+        for label, method in self.candidates.items():
             if not isinstance(method, Learner):
                 raise OptionError(
                     f"The candidate {label!r} is not a learner, so it cannot predict {predicted}.",
                     'Use "splines", or a scikit-learn model such as LinearRegression().',
                 )
+            if method.density != Learner.density:
+                raise OptionError(f"density= has no effect on the candidate {label!r}.", "Give it to the ensemble.")
             if self.coefficients == "loss" and not _is_cross_fitted(method):
                 raise OptionError(f"The candidate {label!r} has no held-out loss.", "Give it more than one fold.")
             with about(label):
                 method.check_without_scores(predicted)
 
     def predict(self, task: Task) -> Predictions:
-        parts = []
-        for label, method in self.candidates.items():
-            with about(label):
-                parts.append(method.predict(task))
+        parts = self._ask_each(task, lambda label, method: method.predict(task))
         values = np.array([part.values for part in parts])
         return self._mix(task, values, lambda: values, [part.chosen for part in parts])
 
     def fit(self, sample: Sample, estimand: Estimand, case_weights: Array, start: Fit | None = None) -> Fit:
         if sample.treatment.kind == "continuous":
             return super().fit(sample, estimand, case_weights, start)
-        task, fits, scores = Task.of_treatment(sample, estimand, case_weights), [], []
-        starts = start.members if isinstance(start, LearntFit) else [None] * len(self.candidates)
-        for i, (label, method) in enumerate(self._each()):
-            with about(label):
-                fits.append(method.fit(sample, estimand, case_weights, starts[i]))
-                scores.append(_scores_of(fits[-1]))
+        task = Task.of_treatment(sample, estimand, case_weights)
+        starts = dict(zip(self.candidates, start.members, strict=True)) if isinstance(start, LearntFit) else {}
+
+        def fit_one(label: str, method: Method) -> tuple[Fit, Scores]:
+            fit = method.fit(sample, estimand, case_weights, starts.get(label))
+            return fit, _scores_of(fit)
+
+        fits, scores = zip(*self._ask_each(task, fit_one), strict=True)
         values = np.array([own.probabilities for own in scores])
         chosen = [choices(own) for own in fits]
         mixed = self._mix(task, values, lambda: self._held_out(task, fits), chosen)
         if self.coefficients in ("loss", "balance") or self.calibrate or self.bounds:
-            return replace(self._weights(task, mixed, estimand), members=tuple(fits))
+            return replace(self._weights(task, mixed, estimand), members=fits)
         shares = np.array(list(mixed.chosen["coefficients"].values()))
         error_note = next((own.error_note for own in fits if own.error_note), None)
-        mixture = MixedScores(tuple(scores), shares, mixed.values)
+        mixture = MixedScores(scores, shares, mixed.values)
         fit = fit_from_scores(mixture, sample, estimand, case_weights, mixed.notes, error_note)
-        return LearntFit.of(fit, members=tuple(fits), chosen=mixed.chosen)
+        return LearntFit.of(fit, members=fits, chosen=mixed.chosen)
+
+    def _ask_each(self, task: Task, work: Callable[[str, Any], Result]) -> list[Result]:
+        results = []
+        with progress(len(self.candidates), f"Candidates for {task.name}") as advance:
+            for label, method in self.candidates.items():
+                with about(label):
+                    results.append(work(label, method))
+                advance(1)
+        return results
 
     def _held_out(self, task: Task, fits: Sequence[Fit]) -> Array:
         """Each candidate's probabilities from fits without the row's fold, or the one that overfits would win."""
         assert task.estimand is not None
         found = []
-        for (label, method), fit in zip(self._each(), fits, strict=True):
+        for (label, method), fit in zip(self.candidates.items(), fits, strict=True):
             if _is_cross_fitted(method):
                 found.append(_scores_of(fit).probabilities)
                 continue
@@ -177,7 +190,8 @@ class Ensemble(Learner):
         by_label = dict(zip(self.candidates, shares.tolist(), strict=True))
         record |= {"coefficients": by_label, "candidates": dict(zip(self.candidates, map(dict, chosen), strict=True))}
         rule = RULES[self.coefficients] if isinstance(self.coefficients, str) else "given"
-        note = f"The coefficients, {rule}, are {listing((f'{k} {v:.3f}' for k, v in by_label.items()), limit=20)}."
+        each = (f"{label} {share:.3f}" for label, share in by_label.items())
+        note = f"The coefficients, {rule}, are {listing(each, limit=MAX_CANDIDATES)}."
         # Rounding must not carry the average past its candidates.
         return Predictions(
             np.tensordot(shares, values, 1).clip(values.min(axis=0), values.max(axis=0)), record, (note,)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from equipoise.data.columns import Factor
+from equipoise.data.design import Design
 from equipoise.data.tables import Library, make_frame
 from equipoise.errors import EquipoiseError, FitError, OptionError, count
 from equipoise.methods.base import check_flag
@@ -79,8 +80,13 @@ class Estimator(Learner):
         except EquipoiseError:
             raise
         except (ValueError, TypeError, KeyError) as error:
-            hint = "Check the model's settings. If it encodes the covariates itself, use eq.Estimator(model, raw=True)."
-            raise FitError(f"{self.title()} failed on {task.name!r}: {error}", hint) from error
+            hint = (
+                "With raw=True it must deal with text and missing values itself."
+                if self.raw
+                else "If it encodes the covariates itself, use eq.Estimator(model, raw=True)."
+            )
+            problem = f"{self.title()} failed on {task.name!r}: {str(error).rstrip('.')}."
+            raise FitError(problem, f"Check the model's settings. {hint}") from error
         if n_failed := int((~np.isfinite(predictions).all(axis=0)).sum()):
             raise FitError(f"{self.title()} predicted no finite value in {count(n_failed)}.", "Check its settings.")
         return predictions
@@ -89,23 +95,34 @@ class Estimator(Learner):
         design = task.design
         library: Library = "pandas" if task.sample.table.library == "pandas" else "polars"
         if self.raw:
-            used = design.scope.used
-            # A row outside the analysis may hold anything, so it borrows the values of one inside.
-            source = slice(None) if used is None else np.where(used, np.arange(len(used)), used.argmax())
-            columns = {name: design.scope.variables[name] for name in design.formula.variables}
-            values = {name: c.labels() if isinstance(c, Factor) else c for name, c in columns.items()}
-            frame = make_frame(values, library)
-            return frame.iloc[source] if library == "pandas" else frame[source]
+            return _raw_features(design, library)
         features = task.features(every_level=False)
-        if not _last_step(self.model)[0] or design.n_model == 1:
+        has_pipeline = any(hasattr(part, "steps") for part in (self.model, *self.model.get_params().values()))
+        if not has_pipeline or design.n_model == 1:
             return features
         return make_frame(dict(zip(design.model_names[1:], features.T, strict=True)), library)
+
+
+def _raw_features(design: Design, library: Library) -> Any:
+    """The formula's variables. A column of categories stays one, since some models look for that type."""
+    used = design.scope.used
+    # A row outside the analysis may hold anything, so it borrows the values of one inside.
+    source = slice(None) if used is None else np.where(used, np.arange(len(used)), used.argmax())
+    columns = {name: design.scope.variables[name] for name in design.formula.variables}
+    frame = make_frame({name: c.labels() if isinstance(c, Factor) else c for name, c in columns.items()}, library)
+    categories = {name: c.levels for name, c in columns.items() if isinstance(c, Factor) and c.declared}
+    if library == "pandas":
+        import pandas as pd
+
+        return frame.astype({name: pd.CategoricalDtype(levels) for name, levels in categories.items()}).iloc[source]
+    import polars as pl
+
+    return frame.cast({name: pl.Enum(levels) for name, levels in categories.items()})[source]
 
 
 def fit_model(model: Any, features: Any, task: Task, split: Split) -> Predictor:
     """A fresh copy of a scikit-learn model, fitted to a split's training rows."""
     from sklearn.base import clone
-    from sklearn.utils.validation import has_fit_parameter
 
     response, weights = task.training(split)
     if task.n_classes and response.min() == response.max():  # A rare outcome that these rows never had.
@@ -114,7 +131,7 @@ def fit_model(model: Any, features: Any, task: Task, split: Split) -> Predictor:
     unseeded = [name for name, value in model.get_params().items() if name.endswith("random_state") and value is None]
     model.set_params(**dict.fromkeys(unseeded, task.seed))
     prefix, last = _last_step(model)
-    if weights is not None and not has_fit_parameter(last, "sample_weight"):
+    if weights is not None and not _takes_weights(last):
         raise OptionError(
             f"{type(last).__name__} takes no sample weights, which sampling weights and the bootstrap need.",
             "Choose a model that does.",
@@ -123,6 +140,15 @@ def fit_model(model: Any, features: Any, task: Task, split: Split) -> Predictor:
     if task.n_classes:
         return lambda rows: np.asarray(model.predict_proba(rows), float).T
     return lambda rows: np.asarray(model.predict(rows), float).reshape(1, -1)
+
+
+def _takes_weights(model: Any) -> bool:
+    """Scikit-learn's searches and committees pass them on, unnamed, to the models inside."""
+    from sklearn.utils.validation import has_fit_parameter
+
+    inside = [part for _, part in getattr(model, "estimators", ())] or [getattr(model, "estimator", None)]
+    passes_on = type(model).__module__.startswith("sklearn.") and all(map(is_estimator, inside))
+    return has_fit_parameter(model, "sample_weight") or (passes_on and all(map(_takes_weights, inside)))
 
 
 def _last_step(model: Any) -> tuple[str, Any]:

@@ -23,8 +23,12 @@ from equipoise.numerics.arrays import Array
 from equipoise.progress import progress
 
 HELD_FIXED = (
-    'holds the learnt weights fixed. For an error that is valid with learners, use estimator="aipw" or "tmle" with a '
-    "learner in adjust="
+    'holds the learnt weights fixed (for an error that is valid with learners, use estimator="aipw" or "tmle" with a '
+    "learner in adjust=)"
+)
+_IN_SAMPLE = (
+    "holds the learnt weights fixed (an error that is valid with learners needs more than one fold, and "
+    'estimator="aipw" or "tmle" with a learner in adjust=)'
 )
 EXEMPTIONS = {
     "shuffled_rows": "The order of the rows decides their folds.",
@@ -89,11 +93,18 @@ class Learner(Method):
         """A phrase such as 'a random forest'."""
 
     @abstractmethod
-    def predict(self, task: Task) -> Predictions: ...
+    def predict(self, task: Task) -> Predictions:
+        """Every row's prediction, before any calibration or bound."""
 
     @property
     def cross_fitted(self) -> bool:
+        """Whether every prediction comes from a fit without that row."""
         return self.folds > 1
+
+    @property
+    def in_sample(self) -> bool:
+        """Whether a flexible model predicts the very rows that it was fitted to."""
+        return self.folds == 1
 
     def describe(self, treatment: Treatment) -> str:
         return f"{self.title()}, {'fitted in sample' if self.folds == 1 else f'cross-fitted in {self.folds} folds'}"
@@ -108,6 +119,17 @@ class Learner(Method):
         for option in ("calibrate", "bounds"):
             if getattr(self, option) is not None:
                 raise OptionError(f"{option}= is for propensity scores, not for {predicted}.", "Leave it out.")
+
+    def check_for_outcome(self) -> None:
+        """Refuse what would be ignored, or would be wrong, in the outcome model of a doubly robust estimator."""
+        self.check_without_scores("an outcome")
+        if self.density != Learner.density:
+            raise OptionError("density= is for a dose, not for an outcome.", "Leave it out.")
+        if not self.cross_fitted:
+            raise OptionError(
+                "A learner that has seen a row's outcome leaves too small a residual, and so too narrow an interval.",
+                "Give it more than one fold.",
+            )
 
     def fit(self, sample: Sample, estimand: Estimand, case_weights: Array, start: Fit | None = None) -> Fit:
         task = Task.of_treatment(sample, estimand, case_weights)
@@ -134,7 +156,8 @@ class Learner(Method):
                 "bounds=(0.01, 0.99) to it, which eq.Estimator(model, ...) does for a scikit-learn model. If a "
                 'covariate rules an arm out, method="glm" will name it.',
             )
-        fit = fit_from_scores(KnownScores(probabilities), sample, estimand, task.case_weights, tuple(notes), HELD_FIXED)
+        error_note = _IN_SAMPLE if self.in_sample else HELD_FIXED
+        fit = fit_from_scores(KnownScores(probabilities), sample, estimand, task.case_weights, tuple(notes), error_note)
         return LearntFit.of(fit, chosen=chosen)
 
     def _cross_fit(self, task: Task, rows: Callable[[Array], Any], learn: Callable[[Split], Predictor]) -> Array:

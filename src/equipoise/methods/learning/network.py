@@ -47,19 +47,19 @@ class Network(Learner):
 
         kind, features = MLPClassifier if task.n_classes else MLPRegressor, _normal_scores(task)
         layout = {"hidden_layer_sizes": (self.units, self.units), "activation": "tanh", "random_state": task.seed}
-        least, chosen, best = np.inf, 0.0, np.empty(0)
+        least, chosen, best, n_tried = np.inf, 0.0, np.empty(0), 0
         for penalty, steps in SCHEDULE:
             network = partial(kind, **layout, solver="lbfgs", alpha=penalty, max_iter=steps)
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ConvergenceWarning)  # The steps are limited on purpose.
                 values = self._cross_fit(task, features.__getitem__, partial(_train, network, task, features))
+            n_tried += 1
             if (loss := float(task.loss(values))) < least:
                 least, chosen, best = loss, penalty, values
             elif loss > 1.005 * least:  # A heavy penalty can flatten the network, so a near tie says nothing yet.
                 break
-        return Predictions(
-            best, {"penalty": chosen}, (f"The network's held-out loss was least at a penalty of {chosen:g}.",)
-        )
+        note = f"The network's held-out loss was least at a penalty of {chosen:g}."
+        return Predictions(best, {"penalty": chosen, "n_penalties_tried": n_tried}, (note,))
 
 
 def _normal_scores(task: Task) -> Array:

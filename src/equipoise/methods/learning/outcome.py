@@ -8,7 +8,7 @@ import numpy as np
 
 from equipoise.data.design import Design
 from equipoise.data.sample import Sample
-from equipoise.errors import FitError, OptionError
+from equipoise.errors import FitError
 from equipoise.methods.learning.learner import Learner
 from equipoise.methods.learning.task import Task
 from equipoise.numerics.arrays import Array
@@ -38,14 +38,7 @@ class LearntOutcome:
     binary: bool
 
     def __post_init__(self) -> None:
-        self.learner.check_without_scores("an outcome")
-        if self.learner.density != Learner.density:
-            raise OptionError("density= is for a dose, not for an outcome.", "Leave it out.")
-        if not self.learner.cross_fitted:
-            raise OptionError(
-                "A learner that has seen a row's outcome leaves too small a residual, and so too narrow an interval.",
-                "Give it more than one fold.",
-            )
+        self.learner.check_for_outcome()
 
     @property
     def description(self) -> str:
