@@ -1,3 +1,4 @@
+import hashlib
 import json
 import re
 import shutil
@@ -134,3 +135,17 @@ def test_a_subgroup_column_may_share_its_name_with_a_key(cohort, tmp_path, capsy
     assert main(["run", str(tmp_path / "in.csv"), *flags]) == 0
     found = [(row["by"], row["subgroup"], row["level"]) for row in json.loads(capsys.readouterr().out)["effects"]]
     assert found == [("level", region, 0.95) for region in cohort["region"].unique().sort()]
+
+
+def test_a_folder_is_streamed_and_hashed(cohort, tmp_path, capsys):
+    folder = tmp_path / "parts"
+    folder.mkdir()
+    lines = ""
+    for name, part in zip(("a.parquet", "b.parquet"), cohort.iter_slices(400), strict=True):
+        part.write_parquet(folder / name)
+        lines += f"{hashlib.sha256((folder / name).read_bytes()).hexdigest()}  {name}\n"
+    flags = ["--formula", FORMULA, "--outcome", "y", "--stream", "--json", "--out", str(tmp_path / "out")]
+    assert main(["run", str(folder), *flags]) == 0
+    results = json.loads(capsys.readouterr().out)
+    assert results["effects"][0]["se"] == pytest.approx(eq.weight(cohort, FORMULA).effect("y").se, rel=1e-9)
+    assert results["files"]["data"] == [{"name": "parts", "sha256": hashlib.sha256(lines.encode()).hexdigest()}]

@@ -7,7 +7,7 @@ from typing import Any
 
 from equipoise.errors import OptionError
 
-READ = ("decimal", "date_format", "missing_values", "sheet", "value_labels")
+READ = ("decimal", "date_format", "missing_values", "sheet", "value_labels", "stream", "scheduler")
 WEIGHTS = (
     *("formula", "treatment", "covariates", "estimand", "treated", "reference", "treatment_type", "stabilize", "by"),
     *("censoring", "seed", "missing", "sampling_weights", "cluster", "strata", "id", "time", "absorbing", "pooled"),
@@ -23,6 +23,10 @@ def add_read_flags(parser: argparse.ArgumentParser) -> None:
     add("--missing-values", nargs="+", metavar="TEXT", help="what marks a missing value, in place of NA and the like")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add("--no-value-labels", dest="value_labels", action="store_const", const=False, help="keep labelled numbers")
+
+    add = parser.add_argument_group("large Parquet files and folders").add_argument
+    add("--stream", action=argparse.BooleanOptionalAction, help="read in parts (default: above 250 million cells)")
+    add("--scheduler", metavar="ADDRESS", help="a Dask scheduler, whose workers see the data at the same path")
 
 
 def add_weight_flags(parser: argparse.ArgumentParser) -> Any:

@@ -21,9 +21,9 @@ _PYTHON = re.compile(
 _DROP = "Drop those rows before weighting"
 _SECTIONS = {"trim": "[trim]", "truncate": "[truncate]", "regress": "[[regressions]]", "weight_over_time": "time"}
 _CALLS = {"trim": "--trim", "truncate": "--truncate", "regress": "--regress", "weight_over_time": "--time"}
-_SWITCHES = {"pooled=False": "--per-period", "stabilize=False": "--no-stabilize", "participants=True": "--participants"}
+_SWITCHES = {"pooled=False": "--per-period", "participants=True": "--participants"}
 # by= and time= are left out, since each stands for two flags.
-_FLAGS = {*WEIGHTS, *EFFECT, "method", "se", "replicates", "decimal"} - {"by", "time"}
+_FLAGS = {*WEIGHTS, *EFFECT, "method", "se", "replicates", "decimal", "stream", "scheduler"} - {"by", "time"}
 _FLAGS |= {"family", "offset", "levels", "doses", "rows", "event", "cause", "entry", "at", "model"}
 
 
@@ -64,6 +64,8 @@ def _as_flag(found: re.Match[str]) -> str:
         flag = f"--{name.replace('_', '-')}"
         if value in (None, "True"):
             return flag
+        if value == "False":
+            return f"--no-{flag[2:]}"
         return f"{flag} {shlex.quote(value[1:-1] if value[0] == value[-1] and not value[0].isalnum() else value)}"
     if any(name == field.name for method in METHODS.values() for field in fields(method)):  # type: ignore[arg-type]
         return f"--option {_toml(found[0])}".replace('"', "")

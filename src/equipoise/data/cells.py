@@ -35,6 +35,11 @@ class TextTable(PolarsTable):
     date_format: str | None = None
     usual_decimal: str | None = "."  # What a point before three digits is when nothing in the file says.
     _columns: dict[str, Column] = field(default_factory=dict, init=False)
+    _decisions: dict[str, str] = field(default_factory=dict, init=False)
+
+    def how_read(self, name: str) -> str | None:
+        self._read(name)
+        return self._decisions.get(name)
 
     def _read(self, name: str) -> Column:
         if name not in self._columns:
@@ -61,6 +66,7 @@ class TextTable(PolarsTable):
             marks = [self._files_decimal]
         if not marks:
             return None
+        self._decisions[cells.name] = _describe_marks(cells, marks[0])
         return cells.str.replace_all(rf"[^-+\deE{marks[0]}]", "").str.replace(",", ".").cast(pl.Float64)
 
     @cached_property
@@ -92,6 +98,7 @@ class TextTable(PolarsTable):
                     f"In column {cells.name!r}, {doubtful!r} could have the day or the month first.",
                     f"Pass --date-format {layout} or {other} or, in Python, eq.read(path, date_format=...).",
                 )
+        self._decisions[cells.name] = f"dates as {layout}"
         timeless = dates.dt.truncate("1d").equals(dates)
         return cells.replace_strict(distinct, dates.dt.date() if timeless else dates, default=None)
 
@@ -109,6 +116,14 @@ def _fitting_marks(cells: pl.Series, missing_values: tuple[str, ...] = ()) -> li
     """The decimal marks under which every cell is a number."""
     present = cells.filter(~cells.is_in(missing_values)) if missing_values else cells
     return [mark for mark, pattern in _NUMBER.items() if present.str.contains(pattern).all()]
+
+
+def _describe_marks(cells: pl.Series, decimal: str) -> str:
+    found = {
+        "decimal commas" if decimal == "," else "decimal points": cells.str.contains(decimal, literal=True).any(),
+        "thousands separators": cells.str.contains(rf"[^-+\deE{decimal}]").any(),
+    }
+    return " and ".join(words for words, present in found.items() if present)
 
 
 def _parse_dates(cells: pl.Series, layout: str) -> pl.Series:

@@ -65,6 +65,10 @@ class Scope:
         incomplete = {name: rows & (name not in changed) for name, rows in self.incomplete.items()}
         return replace(self, variables={**self.variables, **changed}, incomplete=incomplete)
 
+    def glimpse(self, name: str) -> Column:
+        """A variable or, if reading it whole is costly, a random sample of it."""
+        return self.variables[name]
+
     def flagged(self) -> list[str]:
         """The columns whose missing values were replaced by a median, and so need a flag."""
         return [name for name in self.incomplete if f"median {name}" in self.learnt]

@@ -21,6 +21,9 @@ class LabelledTable(PolarsTable):
 
     value_labels: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
 
+    def how_read(self, name: str) -> str | None:
+        return "value labels" if name in self.value_labels and isinstance(self._read(name), Factor) else None
+
     def _read(self, name: str) -> Column:
         series = self.data.get_column(name)
         if series.dtype == pl.String:  # These programs have no missing text but the empty one.

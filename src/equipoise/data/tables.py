@@ -86,6 +86,10 @@ class Table(ABC):
         column = self.raw(name)
         return tidy_labels(name, column) if isinstance(column, Factor) else column
 
+    def how_read(self, name: str) -> str | None:
+        """Whatever had to be decided in reading a column from its file, such as `decimal commas`."""
+        return None
+
     def keys(self, name: str) -> Factor:
         """A column that identifies things, such as people or clusters. Its values are taken exactly as they are."""
         return as_factor(self.raw(name))

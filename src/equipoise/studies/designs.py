@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from equipoise.data.tables import Columns
+from equipoise.diagnostics.interpretation import covariate_kinds
 from equipoise.diagnostics.overidentification import j_tests
 from equipoise.methods.learning.learner import choices
 from equipoise.report.page import Section
@@ -31,6 +32,7 @@ def design_record(weighting: AnyWeighting) -> dict[str, Any]:
     }
     if isinstance(weighting, PooledWeighting):
         return record | {"imputations": [design_record(member) for member in weighting.weightings]}
+    record["covariates"] = covariate_kinds(weighting.analysis.sample.design)
     rows = {"total": len(weighting.weights), "dropped": weighting.n_dropped, "capped": weighting.n_capped}
     if isinstance(weighting, WeightingOverTime):
         return record | {"rows": rows, "periods": table_rows(weighting.periods().columns)}

@@ -8,10 +8,12 @@ from typing import Any
 
 from equipoise.data.files import File
 from equipoise.methods.registry import resolve_method
+from equipoise.numerics.threads import in_parallel
 from equipoise.studies.records import plain
 from equipoise.studies.study import Study
 from equipoise.version import __version__
 
+_PLACES = ("path", "scheduler")  # They name a machine, and change no result.
 _LIBRARIES = ("numpy", "scipy", "polars", "scikit-learn")
 
 
@@ -19,7 +21,7 @@ def provenance(study: Study) -> Any:
     """Every setting with its default filled in, versions, and hashes. Files go by name, without their folders."""
     files = [data for data in study.data if isinstance(data, File)]
     settings = {
-        "read": {name: value for file in files[:1] for name, value in vars(file).items() if name != "path"},
+        "read": {name: value for file in files[:1] for name, value in vars(file).items() if name not in _PLACES},
         "weights": {**vars(study.options), "method": resolve_method(study.options.method)},
         "trim": study.trim,
         "truncate": study.truncation,
@@ -33,7 +35,16 @@ def provenance(study: Study) -> Any:
 
 
 def _fingerprint(path: Path) -> dict[str, str | None]:
-    if not path.is_file():  # A pipe cannot be read twice.
-        return {"name": path.name, "sha256": None}
+    if path.is_dir():
+        from equipoise.data.parquet import parquet_files
+
+        files = parquet_files(path)
+        digests = zip(in_parallel(_digest, files), files, strict=True)
+        lines = "".join(f"{digest}  {file.relative_to(path).as_posix()}\n" for digest, file in digests)
+        return {"name": path.resolve().name, "sha256": hashlib.sha256(lines.encode()).hexdigest()}
+    return {"name": path.name, "sha256": _digest(path) if path.is_file() else None}  # A pipe cannot be read twice.
+
+
+def _digest(path: Path) -> str:
     with path.open("rb") as file:
-        return {"name": path.name, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from equipoise.data.treatment import Arms
+from equipoise.diagnostics.interpretation import covariate_facts, identifier_findings
 from equipoise.diagnostics.overidentification import j_tests
 from equipoise.diagnostics.verdict import Verdict
 from equipoise.errors import count, listing
@@ -31,7 +32,8 @@ def _balances(analysis: PointAnalysis) -> dict[str, Balance]:
 
 
 def _combine(balances: dict[str, Balance], overlap: Overlap) -> Verdict:
-    return Verdict(sum((balance.verdict.findings for balance in balances.values()), overlap.verdict.findings))
+    findings = sum((balance.verdict.findings for balance in balances.values()), overlap.verdict.findings)
+    return Verdict((*findings, *identifier_findings(overlap.analysis.sample.design)))
 
 
 def describe_weighting(analysis: PointAnalysis) -> Summary:
@@ -73,7 +75,7 @@ def design_facts(analysis: PointAnalysis) -> Iterator[tuple[str, str]]:
     yield "Target", f"{recipe.estimand.name}: {analysis.population}"
     within = "" if options.by is None else f", fitted within each level of {options.by}"
     yield "Method", recipe.method.describe(sample.treatment) + within
-    yield "Covariates", listing(sample.design.formula.variables, limit=12) or "none"
+    yield from covariate_facts(sample)
     if "numerator" in recipe.factors:
         given, symbol = options.stabilize, "P" if isinstance(treatment, Arms) else "f"
         numerator = f"{symbol}({treatment.name} | {given})" if isinstance(given, str) else f"P(treated) = {given}"

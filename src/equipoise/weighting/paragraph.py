@@ -26,7 +26,7 @@ _SENTENCES = {
     "Note": "{}",
 }
 MAX_TERMS = 100
-_OPENING = ("Compares", "Target", "Method", "Covariates")
+_OPENING = ("Compares", "Target", "Method", "Covariates", "Read")
 
 
 def methods_paragraph(analysis: PointAnalysis, effects: Effect | Sequence[Effect] = ()) -> str:

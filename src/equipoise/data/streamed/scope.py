@@ -50,6 +50,9 @@ class StreamedScope(Scope):
     def with_values(self, changed: Mapping[str, Column]) -> Scope:
         raise self.variables.table.refusal("Predicting at other values")
 
+    def glimpse(self, name: str) -> Column:
+        return self.variables.surveys[name].sample
+
     def learn(self, formula: Formula) -> "Encoder":
         """Check every term on all rows, and learn its levels, knots and medians."""
         for expression in dict.fromkeys(part for term in formula.terms for part in term):

@@ -8,6 +8,7 @@ import numpy as np
 from equipoise.data.columns import as_factor
 from equipoise.data.treatment import Arms
 from equipoise.diagnostics.coefficients import coefficient_table
+from equipoise.diagnostics.interpretation import covariate_facts
 from equipoise.errors import OptionError, count, listing
 from equipoise.numerics.arrays import Array, ratio
 from equipoise.weighting.over_time.analysis import OverTimeAnalysis
@@ -27,7 +28,7 @@ def design_facts(analysis: OverTimeAnalysis) -> Iterator[tuple[str, str]]:
     yield "Method", f"{analysis.method.describe(sample.treatment)}, {how}{until}"
     if fixed := listing((times[period] for period in np.flatnonzero(recipe.fixed)), 5):
         yield "No choice", f"where {panel.time} is {fixed}: all have the same treatment, so that factor is 1"
-    yield "Covariates", listing(sample.design.formula.variables, limit=12) or "none"
+    yield from covariate_facts(sample)
     if numerators := [recipe.models[name].sample for name in NUMERATORS if name in recipe.models]:
         terms = (str(own.design.formula).rpartition(" ~ ")[2] for own in numerators)
         yield "Stabilised", "by " + listing(f"{own.treatment.name} ~ {next(terms)}" for own in numerators)
