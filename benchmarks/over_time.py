@@ -11,15 +11,20 @@ import equipoise as eq
 N_PERIODS = 10
 
 
-def make_panel(n_rows: int) -> tuple[pd.DataFrame, list[str]]:
-    """Shuffled rows. Units are lost at a rate that depends on a covariate, and are otherwise followed to the end."""
-    data, covariates = make_data(n_rows)
-    rng = np.random.default_rng(1)
-    lost = rng.random(n_rows) < 0.02 * data["x1"].to_numpy()
-    spell = np.r_[0, lost.cumsum()[:-1]]
+def as_panel(data: pd.DataFrame) -> pd.DataFrame:
+    """The rows as shuffled person-periods. A unit is `lost`, `ends` with an event, or is followed to the end."""
+    n_rows, rng = len(data), np.random.default_rng(1)
+    lost = rng.random(n_rows) < 0.04 * data["y"].rank(pct=True).to_numpy()
+    ends = ~lost & (rng.random(n_rows) < 0.02)
+    spell = np.r_[0, (lost | ends).cumsum()[:-1]]
     period = (np.arange(n_rows) - spell.searchsorted(spell)) % N_PERIODS
-    data = data.assign(id=(period == 0).cumsum(), period=period, lost=lost * 1)
-    return data.sample(frac=1, random_state=0, ignore_index=True), covariates
+    data = data.assign(id=(period == 0).cumsum(), period=period, lost=lost * 1, ends=ends * 1)
+    return data.sample(frac=1, random_state=0, ignore_index=True)
+
+
+def make_panel(n_rows: int) -> tuple[pd.DataFrame, list[str]]:
+    data, covariates = make_data(n_rows)
+    return as_panel(data), covariates
 
 
 def make_cohort(n_rows: int) -> tuple[pd.DataFrame, list[str]]:

@@ -373,3 +373,15 @@ def test_wide_to_long():
         eq.wide_to_long(wide, {"a": ["a1", "a2"], "y": ["y"]})
     with pytest.raises(eq.OptionError, match="two columns named 'sex'"):
         eq.wide_to_long(wide, {"sex": ["a1", "a2"]})
+
+
+def test_the_report_describes_no_few_units(tmp_path):
+    few = pl.col("id") < 3
+    data = make_panel().with_columns(ward=pl.when(few).then(pl.lit("secret")).otherwise(pl.lit("main")), rare=few * 1)
+    weighting = weigh(data, f"{MODEL} + ward", censoring=LOSS)
+    sections = [weighting.regress(formula, rows="all") for formula in ("rare ~ a", "y ~ a + ward", "y ~ a")]
+    page = weighting.report(tmp_path / "r.html", sections=sections).read_text("utf-8")
+    assert "secret" not in page
+    assert page.count("Withheld. It rests") == 2
+    with pytest.raises(eq.OptionError, match="web page"):
+        weighting.report(tmp_path / "data.csv")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from equipoise.data.design import build_design
+from equipoise.data.design import Design, build_design
 from equipoise.data.expressions import Scope
 from equipoise.data.formula import Formula
 from equipoise.data.panel import Panel
@@ -23,6 +23,7 @@ from equipoise.weighting.over_time.options import OverTimeOptions
 from equipoise.weighting.over_time.recipe import TREATMENT, OverTimeFit, OverTimeRecipe
 from equipoise.weighting.over_time.tables import as_read_by
 from equipoise.weighting.recipe import CENSORING
+from equipoise.weighting.redaction import rare_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +129,11 @@ class OverTimeAnalysis:
 
     def scope_for(self, variables: Sequence[str], rows: Mask | None) -> Scope:
         return self.scope_of(Formula.of_columns(variables), rows)
+
+    def rare_labels(self, text: str, design: Design) -> set[str]:
+        """The levels named in the text that only a few units have, both at their start and at their end."""
+        ends = (rows[self.kept[rows]] for rows in (self.panel.first_rows, self.panel.last_rows))
+        return set.intersection(*(set(rare_labels(text, design, rows)) for rows in ends))
 
     @cached_property
     def separation(self) -> Finding | None:

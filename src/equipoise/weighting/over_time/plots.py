@@ -1,23 +1,18 @@
-"""The figures of a weighting over time, and its report."""
+"""The figures of a weighting over time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from equipoise.data.tables import Columns
-from equipoise.diagnostics.small_cells import SMALLEST_CELL
 from equipoise.errors import OptionError
+from equipoise.lazy import cached_property
 from equipoise.report.charts import relabel
 from equipoise.report.figure import Figure
-from equipoise.report.page import Section, render_page
-from equipoise.report.summary import Facts, Part, Summary
 from equipoise.report.time_charts import balance_map, counts_plot, weights_plot
-from equipoise.weighting.balance import verdict_part
-from equipoise.weighting.over_time.describe import design_facts
 from equipoise.weighting.over_time.periods import Periods
-from equipoise.weighting.survival.result import Survival
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +36,27 @@ class PlotsOverTime:
         Args:
             labels: What to call covariates in the figure.
         """
-        balance, shown = self.periods.balance, set(self._columns["period"])
-        columns = _rows(balance.columns, [period in shown for period in balance.columns["period"]])
-        if not columns["period"]:
+        balance, columns = self.periods.balance, self._balance
+        if not self.has_balance:
             raise OptionError("There is no balance to draw.", "The model has no covariate besides time and treatment.")
         names = [relabel(name, labels or {}) for name in columns["covariate"]]
         time = self.periods.analysis.panel.time
         return balance_map({**columns, "covariate": names}, balance.statistic, self._columns["period"], time)
+
+    @property
+    def has_balance(self) -> bool:
+        """Whether `balance` has anything to draw."""
+        return bool(self._balance["period"])
+
+    @cached_property
+    def _balance(self) -> dict[str, list[Any]]:
+        """Without the periods, and the levels of a covariate, that too few units have."""
+        analysis, balance = self.periods.analysis, self.periods.balance
+        shown, text = set(self._columns["period"]), " ".join(balance.names)
+        rare = analysis.rare_labels(text, balance.design) if self.least > 1 else []
+        common = {name for name in balance.names if not any(f"[{label}]" in name for label in rare)}
+        cells = zip(balance.columns["period"], balance.columns["covariate"], strict=True)
+        return _rows(balance.columns, [period in shown and name in common for period, name in cells])
 
     @property
     def _columns(self) -> Columns:
@@ -58,15 +67,7 @@ def _rows(columns: Columns, chosen: Any) -> dict[str, list[Any]]:
     return {name: [values[i] for i in np.flatnonzero(chosen)] for name, values in columns.items()}
 
 
-def report_over_time(periods: Periods, sections: Sequence[Section] = ()) -> str:
-    """The page's text. It names no unit, and leaves out periods with only a few."""
-    analysis, plots = periods.analysis, PlotsOverTime(periods, SMALLEST_CELL)
-    design = Summary("Design", [Facts(list(design_facts(analysis))), verdict_part(periods.verdict)])
-    parts: list[Part] = [periods.grid(SMALLEST_CELL, largest=False)]
-    if (periods.columns["at_risk"] >= SMALLEST_CELL).any():
-        parts = [plots.weights(), plots.at_risk(), *parts]
-    pages: list[Section] = [design, Summary("Weights by period", parts)]
-    if any(periods.columns["at_risk"][period] >= SMALLEST_CELL for period in periods.balance.by_period):
-        pages.append(Summary("Balance by period", [plots.balance()]))
-    pages += [section.section() if isinstance(section, Survival) else section for section in sections]
-    return render_page(f"Weights for {analysis.sample.treatment.name} over time", pages)
+def report_over_time(periods: Periods, sections: Any = ()) -> str:
+    from equipoise.weighting.over_time import report
+
+    return report.report_over_time(periods, sections)

@@ -127,6 +127,10 @@ class ModelledSurvival(SurvivalOverTime):
         return super().section() if self._obstacle is None else self._ratios_alone("")  # The reason names units.
 
     @property
+    def has_curves(self) -> bool:
+        return self._obstacle is None
+
+    @property
     def _obstacle(self) -> EquipoiseError | None:
         try:
             _ = self.fitted

@@ -11,6 +11,7 @@ import numpy as np
 from equipoise.data.formula import parse_terms
 from equipoise.data.tables import Frame, Table, open_table
 from equipoise.diagnostics.verdict import Verdict
+from equipoise.errors import OptionError
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, read_only
 from equipoise.report.output import write_files
@@ -22,8 +23,9 @@ from equipoise.weighting.over_time.balance import BalanceOverTime, check_balance
 from equipoise.weighting.over_time.describe import coefficient_columns, design_facts, row_columns, scores_by_row
 from equipoise.weighting.over_time.options import OverTimeOptions
 from equipoise.weighting.over_time.periods import Periods
-from equipoise.weighting.over_time.plots import PlotsOverTime, report_over_time
+from equipoise.weighting.over_time.plots import PlotsOverTime
 from equipoise.weighting.over_time.prepare import prepare_over_time
+from equipoise.weighting.over_time.report import report_over_time
 from equipoise.weighting.over_time.structural import StructuralModel, regress_over_time
 from equipoise.weighting.over_time.survival import survival_over_time
 from equipoise.weighting.survival.result import Survival
@@ -234,6 +236,8 @@ class WeightingOverTime(Printable):
             path: The file to write.
             sections: Results to add, such as structural models and survival curves.
         """
+        if Path(path).suffix.lower() not in (".html", ".htm"):  # Which also keeps it from replacing the data.
+            raise OptionError(f"The report is a web page, and {str(path)!r} is not named like one.", "End it in .html.")
         write_files({Path(path): report_over_time(self._periods, sections)})
         return Path(path)
 

@@ -98,6 +98,11 @@ class Survival(Printable):
         return ProductLimit.of(self.weighted, len(self.groups))
 
     @property
+    def has_curves(self) -> bool:
+        """False for a model of the hazard that has ratios alone, as one with a covariate that changes does."""
+        return True
+
+    @property
     def curves(self) -> Frame:
         """One row a curve and time: `at_risk`, `survival`, `risk`, their `se`, and each one's pointwise band.
 
