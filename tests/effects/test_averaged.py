@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import equipoise as eq
 from equipoise.inference.intervals import jacobian
 from equipoise.studies.scenarios import two_covariates
+from equipoise.weighting import errors_compared
 
 from support import FORMULA, load
 
@@ -171,6 +172,13 @@ def test_a_constant_outcome_has_no_errors_to_compare():
     text = repr(eq.weight(draw(2.5).with_columns(outcome=pl.lit(5.1)), "treated ~ x1 + x2").effect("outcome"))
     assert "barely" not in text
     assert "held fixed" not in text
+
+
+def test_a_wide_model_prints_without_the_averaged_error_and_says_so(monkeypatch):
+    monkeypatch.setattr(errors_compared, "MAX_COLUMNS", 2)
+    effect = eq.weight(draw(2.5), "treated ~ x1 + x2").effect("outcome")
+    assert np.isnan(effect.error_columns["se_averaged"]).all()
+    assert "not checked" in repr(effect)
 
 
 def test_thin_support_shows_both_errors_and_suggests_the_ato():

@@ -201,6 +201,7 @@ def test_the_cohort_and_the_bootstrap():
         ({"terms": "x1 + x3"}, "x3"),
         ({"scale": "odds_ratio"}, "odds ratio"),
         ({"scale": "ratio", "outcome": "nonlinear", "estimand": "ATC"}, "above 0"),
+        ({"scenario": "people.csv"}, "--formula"),
         ({"scenario": lambda n: None}, "cannot be called"),
         ({"scenario": lambda n, rng, gain: None}, "gain"),
         ({"scenario": pl.DataFrame({"x": [1]})}, "eq.weight"),

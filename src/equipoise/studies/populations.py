@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -104,6 +105,9 @@ def find_population(scenario: Any, terms: str | Sequence[str] | None, options: M
             f"A {type(scenario).__name__} is not a scenario.",
             "Pass a scenario's name or a function. To draw from data, pass eq.weight(data, formula) for one table.",
         )
+    if Path(scenario).suffix:
+        hint = "To draw from a file, pass eq.weight(file, formula), or on the command line --formula and --outcome."
+        raise OptionError(f"{scenario!r} is not a scenario.", hint)
     check_choice("scenario", scenario, SCENARIOS)
     function, usual = SCENARIOS[scenario]
     return Population(scenario, partial(function, **_checked(function, 2, options)), given or parse_terms(usual))

@@ -1,5 +1,7 @@
 """An effect's standard errors side by side: what fitting the weights gained, and whether to trust the sandwich."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from equipoise.effects.scales import Contrasts
@@ -14,13 +16,14 @@ from equipoise.weighting.working import WorkingModels, estimate_means
 
 THIN_SUPPORT = 1.1  # The averaged error over the sandwich, past which the reader is told.
 _ROUNDING = 1e-14  # An error this small beside the means is that of a constant outcome, and compares with nothing.
+MAX_COLUMNS = 500  # Past this the averaged error's working models would take far longer than the effect did.
 _SHOWN = 4  # Contrasts named in a sentence.
 
 
 def compare_errors(
     analysis: PointAnalysis, outcome: str, function: Estimator, contrasts: Contrasts
 ) -> dict[str, Array]:
-    """For each contrast: `se_fixed`, `se_sandwich`, `variance_removed`, and `se_averaged` (NaN if undefined)."""
+    """For each contrast: `se_fixed`, `se_sandwich`, `variance_removed`, and `se_averaged` (NaN if left out)."""
     models = WorkingModels.of(analysis, outcome, read_outcome(analysis, outcome))
     point = function(analysis.weights)
     rounding = _ROUNDING * np.abs(jacobian(contrasts, point.values)) @ np.abs(point.values)
@@ -29,11 +32,11 @@ def compare_errors(
         found = [own.intervals(0.95, contrasts).se for own in estimate_means(analysis, function, kinds, models, point)]
         return [np.where(se <= rounding, 0.0, se) for se in found]
 
-    try:
-        fixed, sandwich, averaged = errors(["fixed", "sandwich", "averaged"])
-    except EquipoiseError:
-        fixed, sandwich = errors(["fixed", "sandwich"])
-        averaged = np.full_like(sandwich, np.nan)
+    found = None
+    if not _too_wide(analysis):
+        with suppress(EquipoiseError):
+            found = errors(["fixed", "sandwich", "averaged"])
+    fixed, sandwich, averaged = found or [*errors(["fixed", "sandwich"]), np.full_like(rounding, np.nan)]
     removed = ratio(np.square(fixed) - np.square(sandwich), np.square(fixed))
     return {"se_fixed": fixed, "se_sandwich": sandwich, "variance_removed": removed, "se_averaged": averaged}
 
@@ -58,7 +61,16 @@ def error_facts(analysis: PointAnalysis, errors: dict[str, Array]) -> list[tuple
         if analysis.recipe.estimand.name != "ATO":
             words += ' Consider estimand="ATO", whose population they support best.'
         facts.append(("Caution", words))
+    if _too_wide(analysis):
+        words = (
+            f'not checked, with over {MAX_COLUMNS} columns; se="averaged" gives the error to set beside the sandwich'
+        )
+        facts.append(("Support", words))
     return facts
+
+
+def _too_wide(analysis: PointAnalysis) -> bool:
+    return analysis.sample.design.n_model > MAX_COLUMNS
 
 
 def _numbers(values: Array) -> str:
