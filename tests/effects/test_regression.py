@@ -236,3 +236,10 @@ def test_results_pickle_and_print(data):
 def test_an_interaction_is_found_in_either_order(weighting):
     model = weighting.regress("y ~ female * treat")
     assert model.test("treat : female").p_value == pytest.approx(model.table["p_value"][-1])
+
+
+@pytest.mark.parametrize("vast", [1e20, 1e140])
+def test_a_weight_that_swamps_the_others_is_refused(data, vast):
+    swamped = data.with_columns(given=pl.when(pl.col("id") == data["id"][0]).then(vast).otherwise(1.0))
+    with pytest.raises(eq.FitError, match="too uneven"):
+        eq.weight(swamped, "treat ~ age", method=eq.Weights("given")).regress("y ~ treat + income + age")

@@ -14,7 +14,7 @@ from equipoise.errors import OptionError
 
 SUMMARY = "analyse a file, or run a study file"
 
-_EFFECT = ("estimator", "adjust", "pairs", "subgroups", "quantiles", "sensitivity", "e_value", "influence")
+_EFFECT = ("estimator", "adjust", "pairs", "subgroups", "quantiles", "sensitivity", "influence")
 _REGRESSION = ("family", "link", "offset", "levels", "rows", "test", "doses")
 _SURVIVAL = ("duration", "cause", "entry", "informative_censoring", "model", "at")
 _REGIMES = ("regime", "reference_regime")
@@ -42,6 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--levels", nargs="+", metavar="LEVEL", help="the order of an outcome's categories")
     add("--test", nargs="+", metavar="TERM", help="test that these coefficients are all 0")
     add("--doses", nargs="+", type=float, metavar="DOSE", help="where to draw the dose-response curve")
+    add("--predict", nargs="*", metavar="NAME=VALUES", help="each arm's mean, with any others set: age=[40,60]")
+    add("--versus", nargs="+", metavar="NAME=VALUE", help="contrast the predictions with this reference: dose=0")
     add("--rows", help="over time: last, for an outcome at the end, or all")
     add("--regime", action="append", metavar="NAME=VALUES", help="over time, a regime to compare: late=[0,0,1,1]")
     add("--reference-regime", metavar="NAME")
@@ -83,6 +85,15 @@ def execute(arguments: argparse.Namespace) -> int:
     return deliver(run_study(study), arguments)
 
 
+def _prediction_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    settings = {} if arguments.outcome else given(arguments, ["e_value"])
+    if arguments.predict is not None:
+        settings["predict"] = flags.named_values("--predict", arguments.predict) or True
+    if arguments.versus:
+        settings["versus"] = flags.named_values("--versus", arguments.versus)
+    return settings
+
+
 def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
     options = flags.named_values("--option", arguments.option)
     settings = flags.design_settings(arguments, {"name": arguments.method or "glm", **options})
@@ -94,7 +105,7 @@ def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.regime:
         regimes["regimes"] = flags.named_values("--regime", arguments.regime)
     if arguments.outcome:
-        settings["effects"] = shared | given(arguments, ["outcome", *_EFFECT], by="subgroups")
+        settings["effects"] = shared | given(arguments, ["outcome", "e_value", *_EFFECT], by="subgroups")
         settings["effects"].pop("subgroups", None)
         if arguments.sensitivity == []:
             settings["effects"]["sensitivity"] = True
@@ -102,8 +113,10 @@ def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
         refuse_unused(arguments, _EFFECT, "--outcome")
     if arguments.regress:
         settings["regressions"] = shared | regimes | given(arguments, _REGRESSION, formula="regress")
+        settings["regressions"] |= _prediction_settings(arguments)
     else:
-        refuse_unused(arguments, _REGRESSION, "--regress")
+        refuse_unused(arguments, (*_REGRESSION, "predict", "versus"), "--regress")
+        refuse_unused(arguments, () if arguments.outcome else ["e_value"], "--outcome or --regress")
     if arguments.event:
         named = {"time": "duration", "censoring": "informative_censoring"}
         named["formula" if arguments.time else "event"] = "event"

@@ -85,11 +85,22 @@ class Coefficients:
         offset = offset_values(self.offset, fitted.shape[-1])
         earlier: IndexModel | None = start.models[0] if start else None
         model = self.response.fit(self.design.model, fitted, offset, earlier)
+        if earlier is None and fitted.ndim == 1 and not model.free.all():
+            self._refuse_swamped(fitted)
         valid, same_rank = self._is_valid(model, fitted, offset), self._keeps_rank(fitted, earlier)
         sound = model.solution.converged & valid & same_rank
         if sound.ndim == 0 and not sound:
             raise self._failure(model, fitted, bool(valid), bool(same_rank))
         return model, np.asarray(sound)
+
+    def _refuse_swamped(self, fitted: Array) -> None:
+        """Beside a vast weight the other rows are lost in rounding, and columns only seem to be redundant."""
+        if self._rank(fitted / fitted.max()) < self._rank((fitted > 0) * 1.0):
+            raise FitError(
+                f"The weights are too uneven to fit a model of {self.response.name!r}: the largest is "
+                f"{fitted.max():.3g}, and the median {np.median(fitted[fitted > 0]):.3g}.",
+                "Look at overlap() for rows with wild covariate values, or truncate() the weights.",
+            )
 
     def _is_valid(self, model: IndexModel, fitted: Array, offset: Array) -> Mask:
         if not self.response.needs_ceiling:

@@ -1,8 +1,10 @@
 """Estimates with their uncertainty, and intervals for any smooth function of them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Real
+from statistics import NormalDist
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -65,16 +67,25 @@ def jacobian(transform: Transform, values: Array) -> Array:
 
 
 def wald_intervals(estimate: Array, se: Array, degrees_of_freedom: float | Array, level: float) -> Intervals:
-    from scipy.special import ndtr, ndtri, stdtr, stdtrit
-
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = np.where(estimate == 0, 0.0, -np.abs(estimate / se))
     if np.isinf(degrees_of_freedom).all():
-        reach, tail = ndtri((1 + level) / 2) * se, ndtr(statistic)
+        reach, tail = -NormalDist().inv_cdf((1 - float(level)) / 2) * se, _normal_tail(statistic)
     else:
+        from scipy.special import stdtr, stdtrit
+
         freedom = np.minimum(degrees_of_freedom, NORMAL_FREEDOM)
         reach, tail = stdtrit(freedom, (1 + level) / 2) * se, stdtr(freedom, statistic)
     return Intervals(estimate, se, estimate - reach, estimate + reach, 2 * tail)
+
+
+def _normal_tail(z: Array) -> Array:
+    """Φ(z). For a few values, importing SciPy's would take far longer than this does."""
+    if z.size <= 10_000:
+        return np.reshape([math.erfc(-value / math.sqrt(2)) / 2 for value in z.ravel().tolist()], z.shape)
+    from scipy.special import ndtr
+
+    return np.asarray(ndtr(z))
 
 
 def check_level(level: object) -> None:

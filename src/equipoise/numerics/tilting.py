@@ -12,11 +12,13 @@ import numpy as np
 
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, multiply, ratio
-from equipoise.numerics.blocks import Matrix
+from equipoise.numerics.blocks import InMemory, Matrix
 from equipoise.numerics.index_model import IndexModel, MeanLoss, fit_index_model
 from equipoise.numerics.links import MAX_EXPONENT
-from equipoise.numerics.products import linear_index
+from equipoise.numerics.products import cross, linear_index
 from equipoise.numerics.stages import add
+
+MAX_GATHERED = 2**22  # Entries of a matrix that are worth copying for each batch: 32 MB.
 
 
 class Tilt(ABC):
@@ -116,6 +118,44 @@ class Linear(Tilt):
         return -largest
 
 
+@dataclass(frozen=True)
+class _OfMembers:
+    """F(η): what is left of a tilt's loss once the target's linear term is taken out, on its members alone."""
+
+    tilt: Tilt
+
+    def value_and_slope(self, index: Array, /, *responses: Array) -> tuple[Array, Array]:
+        return self.tilt.integral_and_weight(index)
+
+    def curvature(self, index: Array, /, *responses: Array) -> Array:
+        return self.tilt.weight_slope(index)
+
+
+class _Gathered(MeanLoss):
+    """The same objective for a batch, whose passes read a copy of the members. The target's totals are summed once."""
+
+    loss: Tilt
+
+    @cached_property
+    def _members(self) -> MeanLoss:
+        rows = np.flatnonzero(self.responses[0])
+        return MeanLoss(InMemory(self.matrix.take(rows)), _OfMembers(self.loss), (), self.case_weights.take(rows, -1))
+
+    @cached_property
+    def _target_means(self) -> Array:
+        (totals,) = self.matrix.sum(lambda block, weights: (cross(weights, block),), self.counted_weights)
+        return np.asarray(totals / self.total_weight[..., None])
+
+    def value_and_gradient(self, coefficients: Array) -> tuple[Array, Array]:
+        value, gradient = self._members.value_and_gradient(coefficients)
+        share, means = self._members.total_weight / self.total_weight, self._target_means
+        return share * value - np.vecdot(means, coefficients), share[..., None] * gradient - means
+
+    def hessian(self, coefficients: Array) -> Array:
+        share = self._members.total_weight / self.total_weight
+        return np.asarray(share[..., None, None] * self._members.hessian(coefficients))
+
+
 def fit_tilt(
     matrix: Matrix,
     tilt: Tilt,
@@ -137,7 +177,9 @@ def fit_tilt(
         if start is None:
             even = tilt.index_of(size / (case_weights * member).sum(axis=-1))
             origin = np.nan_to_num(even)[..., None] * (np.arange(matrix.shape[-2]) == 0)
-    objective = MeanLoss(matrix, tilt, responses, case_weights, lasso=allowance, counted=target, floor=floor)
+    small = isinstance(matrix, InMemory) and matrix.values.ndim == 2 and matrix.values.size <= MAX_GATHERED
+    kind = _Gathered if small and case_weights.ndim > member.ndim == 1 else MeanLoss
+    objective = kind(matrix, tilt, responses, case_weights, lasso=allowance, counted=target, floor=floor)
     return fit_index_model(objective, start, origin)
 
 

@@ -61,6 +61,8 @@ def _effect(question: Question, effect: Any) -> Iterator[Answer]:
     about = {"outcome": outcome}
     if effect.layout.subgroups is not None:
         yield replace(_test(effect.heterogeneity, about), summary=None)
+        for level, balance in effect.subgroup_balance.items():
+            yield Answer(None, "subgroup_balance", _rows(balance.columns, about | {"subgroup": level}, {}))
     if wanted.e_value:
         yield _plain(effect.e_value(), "e_values", about)
     if wanted.sensitivity is not False:
@@ -88,23 +90,35 @@ def _regression(question: Question, model: Any) -> Iterator[Answer]:
     if wanted.test:
         yield _test(model.test(*wanted.test), about)
     scale = wanted.scale or "difference"
-    if isinstance(wanted, RegressionFollowUp) and _has_dose(model):
-        if wanted.scale is not None:
-            raise OptionError("A dose–response curve has no scale of comparison.", "Leave the scale out.")
-        curve = model.curve(wanted.doses)
-        yield replace(_plain(curve, "predictions", about), plot=curve.plot)
-        return
+    compared = {"measure": "predicted mean", "scale": scale} | how
     if isinstance(wanted, RegressionFollowUp):
-        if wanted.doses is not None:
-            raise OptionError("doses needs a continuous treatment in the formula.", "Leave it out.")
-        contrast = None if wanted.scale is None else model.contrast(scale=scale)
-    elif wanted.regimes is None and wanted.reference is None and wanted.scale is None:
-        contrast = None
-    else:
+        yield from _averages(wanted, model, about, compared)
+    elif wanted.regimes is not None or wanted.reference is not None or wanted.scale is not None:
         yield _plain(model.means(wanted.regimes), "predictions", about)
         contrast = model.compare(wanted.regimes, reference=wanted.reference, scale=scale)
-    if contrast is not None:
-        yield _plain(contrast, "effects", about | {"measure": "predicted mean", "scale": scale} | how)
+        yield _plain(contrast, "effects", about | compared)
+
+
+def _averages(
+    wanted: RegressionFollowUp, model: Regression, about: dict[str, Any], compared: dict[str, Any]
+) -> Iterator[Answer]:
+    """A regression's predictions averaged over the target population, and their contrasts."""
+    at = None if isinstance(wanted.predict, bool) else dict(wanted.predict)
+    if _has_dose(model):
+        curve = model.curve(wanted.doses, at=at)
+        yield replace(_plain(curve, "predictions", about), plot=curve.plot)
+        if wanted.contrasts and (wanted.versus is None or wanted.doses is None):
+            raise OptionError("A contrast of doses needs those to compare.", "Give doses, and the reference in versus.")
+        at = (at or {}) | {list(curve.labels)[-1]: wanted.doses}
+    elif wanted.doses is not None:
+        raise OptionError("doses needs a continuous treatment in the formula.", "Leave it out.")
+    elif wanted.predict is not False:
+        yield _plain(model.predict(at), "predictions", about)
+    if wanted.contrasts:
+        contrast = model.contrast(at, wanted.versus, scale=compared["scale"])
+        yield _plain(contrast, "effects", about | compared)
+        if wanted.e_value:
+            yield _plain(contrast.e_value(), "e_values", about)
 
 
 def _has_dose(model: Regression) -> bool:

@@ -26,6 +26,13 @@ class RegressionFollowUp:
     test: Sequence[str] = ()
     doses: Sequence[float] | None = None
     scale: str | None = None
+    predict: bool | Mapping[str, Any] = False  # True for each arm, or the values to set.
+    versus: Mapping[str, Any] | None = None  # The reference of a contrast, such as a dose of 0.
+    e_value: bool = False
+
+    @property
+    def contrasts(self) -> bool:
+        return self.scale is not None or self.versus is not None or self.e_value
 
 
 @dataclass(frozen=True)

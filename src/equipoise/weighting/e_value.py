@@ -128,6 +128,7 @@ def _ratio_of(outcomes: Sequence[Array], scale: str) -> str | None:
     return "means" if scale != "difference" and np.min(outcomes) >= 0 else None
 
 
+@np.errstate(over="ignore")
 def _risk_ratios(
     estimates: Estimates, contrasts: Contrasts, level: float, sd: Array | None
 ) -> tuple[Array, Array, Array]:

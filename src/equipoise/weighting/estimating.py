@@ -22,6 +22,7 @@ from equipoise.weighting.adjustment import doubly_robust, learnt_settings, robus
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.contrast_labels import cells_of
 from equipoise.weighting.effect import Effect, Effects
+from equipoise.weighting.learnt_adjustment import with_learnt_outcome
 from equipoise.weighting.outcomes import read_outcome, refuse_lone_units, refuse_separation, refuse_unadjusted_numerator
 from equipoise.weighting.subgroups import read_subgroups
 from equipoise.weighting.uncertainty import MEANS_ONLY
@@ -126,6 +127,8 @@ def estimate_effect(analysis: PointAnalysis, outcome: str, **arguments: Any) -> 
         ]
     facts = (("Estimator", description), *(("Note", note) for note in notes))
     chosen = learnt_settings(point, subgroups) if options.estimator in DOUBLY_ROBUST else None
+    if chosen is not None:
+        estimates = with_learnt_outcome(estimates, analysis)
     return Effect(
         analysis, outcome, options.estimator, options.level, contrasts, function, estimates, layout, facts, chosen
     )

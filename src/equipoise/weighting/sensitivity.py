@@ -195,7 +195,9 @@ def analyse_sensitivity(effect: "Effect", gamma: float | Iterable[float] | None,
             return curve.ends([gamma])[0][[0, 3], :, 0]
 
     points = np.array([of_estimate, curve.tipping_points(interval, of_estimate)])
-    return SensitivityAnalysis(effect, gammas, ends if effect.scale == "difference" else np.exp(ends), points, error)
+    with np.errstate(over="ignore"):
+        ends = ends if effect.scale == "difference" else np.exp(ends)
+    return SensitivityAnalysis(effect, gammas, ends, points, error)
 
 
 @dataclass(frozen=True, eq=False)
