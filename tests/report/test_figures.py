@@ -89,6 +89,12 @@ def test_forest_plot_holds_the_intervals(w):
 
 def test_sensitivity_curve_is_the_effects_own(w):
     assert w.plot.sensitivity("event", [1, 2]).spec == w.effect("event").sensitivity([1, 2]).plot().spec
+    assert "Difference in Death" in texts(w.plot.sensitivity("event", [1, 2], labels={"event": "Death"}))
+
+
+def test_dose_response_takes_labels(smokers):
+    figure = eq.weight(smokers, "bmi ~ age").plot.dose_response("income", labels={"bmi": "BMI", "income": "pay"})
+    assert {"BMI", "Mean pay"} <= set(texts(figure))
 
 
 def test_dose_response_is_the_regression_curve(smokers):

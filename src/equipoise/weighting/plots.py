@@ -198,7 +198,13 @@ class Plots:
         return forest_plot(rows, table, title=title, ratio=scale != "difference", level=level)
 
     def dose_response(
-        self, outcome: str, *, df: int = 3, doses: Sequence[float] | None = None, **regress: Any
+        self,
+        outcome: str,
+        *,
+        df: int = 3,
+        doses: Sequence[float] | None = None,
+        labels: Mapping[str, str] | None = None,
+        **regress: Any,
     ) -> Figure:
         """The mean outcome had everyone received each dose, with a band that covers the whole curve at once.
 
@@ -206,19 +212,31 @@ class Plots:
             outcome: A column.
             df: The degrees of freedom of the natural spline in the dose; 1 gives a straight line.
             doses: Where to draw it; by default from the 1st to the 99th percentile.
+            labels: Words for the outcome and the dose.
             regress: Passed to `regress()`, such as `family="binomial"`.
         """
-        return dose_response(self.analysis, outcome, df, doses, **regress).plot()
+        return dose_response(self.analysis, outcome, df, doses, **regress).plot(
+            labels=self._groups.checked_labels(labels)
+        )
 
-    def sensitivity(self, outcome: str, gamma: float | Sequence[float] | None = None, **effect: Any) -> Figure:
+    def sensitivity(
+        self,
+        outcome: str,
+        gamma: float | Sequence[float] | None = None,
+        *,
+        labels: Mapping[str, str] | None = None,
+        **effect: Any,
+    ) -> Figure:
         """Bounds on an effect, with their intervals, against the strength Γ of unmeasured confounding.
 
         Args:
             outcome: A column.
             gamma: The strengths to draw; by default from 1 until the bounds allow no effect.
+            labels: Words for the outcome.
             effect: Passed to `effect()`, such as `scale="ratio"`.
         """
-        return estimate_effect(self.analysis, outcome, **effect).sensitivity(gamma).plot()
+        words = self._groups.checked_labels(labels)
+        return estimate_effect(self.analysis, outcome, **effect).sensitivity(gamma).plot(labels=words)
 
     @property
     def _groups(self) -> Groups:

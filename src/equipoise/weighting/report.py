@@ -85,7 +85,7 @@ def report_html(
             continue
         outcomes[name] = read_outcome(analysis, name)
         if isinstance(treatment, Dose):
-            parts = _curve(weighting, treatment.values[groups.rows], treatment.name, name, outcomes[name])
+            parts = _curve(weighting, treatment.values[groups.rows], treatment.name, name, outcomes[name], labels)
         else:
             effect = weighting.effect(name) if effect is None else effect
             parts = [_with_arm_labels(part, groups, labels) for part in effect.describe([], None).parts]
@@ -178,7 +178,12 @@ def _under_true_scores(analysis: PointAnalysis, column: str) -> PointAnalysis:
 
 
 def _curve(
-    weighting: "Weighting | PooledWeighting", received: Array, dose: str, name: str, outcome: Array
+    weighting: "Weighting | PooledWeighting",
+    received: Array,
+    dose: str,
+    name: str,
+    outcome: Array,
+    labels: Mapping[str, str],
 ) -> list[Part]:
     """The dose–response curve at round doses, since a percentile is somebody's dose."""
     low, high = np.quantile(received, [0.02, 0.98])
@@ -187,7 +192,7 @@ def _curve(
     df = 3 if len(np.unique(np.quantile(received, np.linspace(0, 1, 4)))) == 4 else 1  # A spline needs distinct knots.
     model = weighting.regress(dose_formula(name, dose, df), family=family)
     curve = model.curve(doses[(doses >= low) & (doses <= high)].tolist())
-    return [curve.plot(), Facts(curve.facts)]
+    return [curve.plot(labels=labels), Facts(curve.facts)]
 
 
 def _coefficients(analysis: PointAnalysis, disclosure: Disclosure, labels: Mapping[str, str]) -> Iterator[Part]:
