@@ -194,6 +194,7 @@ def seventh(name, value):
         (seventh("time", None), {}, None, "missing in 'time'"),
         ([], {"event": "status"}, None, "cause="),
         ([], {"event": "status", "cause": 0}, None, "not a kind of event"),
+        ([], {"event": "status", "cause": [1, 2]}, None, "not one kind"),
         ([], {"event": "region"}, None, "used to fit"),
         ([], {"event": "arm"}, None, "means censored"),
         ([], {"censoring": "age + time"}, None, "neither the time"),

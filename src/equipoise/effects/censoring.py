@@ -60,6 +60,7 @@ class CensoringWeights:
         return np.asarray(self._ratios * (sums.take(self.model.until, axis=-1) - sums.take(self.model.since, axis=-1)))
 
     @cached_property
+    @np.errstate(over="ignore", invalid="ignore")  # Callers refuse a weight that is not finite.
     def values(self) -> Array:
         marginal = running_sums(self.marginal.hazards.baseline).take(self.model.until, axis=-1)
         return np.where(self.conditional.solution.converged[..., None], np.exp(self._cumulative - marginal), np.nan)

@@ -62,6 +62,9 @@ class ProportionalHazards:
         """Observed less expected events for each column, had none any effect, as a share of all events."""
         likelihood = self._likelihood
         null, total = Hazards(likelihood, np.zeros(len(self.columns))), likelihood.total_weight[..., None]
+        if total.ndim == 1 and not total > 0:
+            raise FitError(f"No event of {self.name} has any weight among those compared.", "There is nothing to test.")
+        total = np.where(total > 0, total, np.nan)
 
         def influence(directions: Array) -> Array:
             terms = null.score_influence(directions)

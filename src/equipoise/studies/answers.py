@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from equipoise.data.tables import Columns
-from equipoise.errors import OptionError
+from equipoise.errors import FitError, OptionError
 from equipoise.report.figure import Figure
 from equipoise.report.page import Result
-from equipoise.report.summary import Facts, Summary
+from equipoise.report.summary import Facts, Paragraph, Summary
 from equipoise.studies.questions import KINDS, Question, RegressionFollowUp
 from equipoise.studies.records import table_rows
 from equipoise.weighting.effect import Effect
@@ -131,14 +131,21 @@ def _has_dose(model: Regression) -> bool:
 def _survival(question: Question, survival: Any) -> Iterator[Answer]:
     wanted = question.follow_up
     about = {"outcome": survival.event}
-    yield Answer(_without_verdict(survival.summary()), "effects", [], plot=survival.plot)
+    curves, plot = (_rows(survival.columns, about, {}), survival.plot) if survival.has_curves else ([], None)
+    yield Answer(_without_verdict(survival.summary()), "curves", curves, plot=plot)
     if wanted.at is not None:
         scale = wanted.scale or "difference"
         yield _plain(survival.risk(wanted.at, scale=scale), "effects", about | {"measure": "risk", "scale": scale})
         scale = "difference" if scale == "odds_ratio" else scale
         restricted = survival.restricted_mean(wanted.at, scale=scale)
         yield _plain(restricted, "effects", about | {"measure": "restricted mean", "scale": scale})
-    yield _plain(survival.hazard_ratio(), "effects", about | {"measure": "hazard", "scale": "ratio"})
+    try:
+        ratio = survival.hazard_ratio()
+    except FitError as error:  # An arm with no event still has risks.
+        yield Answer(Summary(f"Hazard ratio of {survival.event}", [Paragraph(error.problem)]), "effects", [])
+    else:
+        scale = "odds_ratio" if ratio.heading == "Odds ratio" else "ratio"
+        yield _plain(ratio, "effects", about | {"measure": "hazard", "scale": scale})
     yield _test(survival.test(), about)
 
 

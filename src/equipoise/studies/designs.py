@@ -13,7 +13,7 @@ from equipoise.studies.study import ReportOptions
 from equipoise.weighting.effect import Effect
 from equipoise.weighting.imputation import PooledWeighting
 from equipoise.weighting.over_time.describe import row_columns as period_row_columns
-from equipoise.weighting.over_time.plots import report_over_time
+from equipoise.weighting.over_time.report import report_over_time
 from equipoise.weighting.over_time.weighting import WeightingOverTime
 from equipoise.weighting.report import report_html
 from equipoise.weighting.row_table import row_columns

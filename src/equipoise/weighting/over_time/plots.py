@@ -65,9 +65,3 @@ class PlotsOverTime:
 
 def _rows(columns: Columns, chosen: Any) -> dict[str, list[Any]]:
     return {name: [values[i] for i in np.flatnonzero(chosen)] for name, values in columns.items()}
-
-
-def report_over_time(periods: Periods, sections: Any = ()) -> str:
-    from equipoise.weighting.over_time import report
-
-    return report.report_over_time(periods, sections)

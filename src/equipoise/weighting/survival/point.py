@@ -97,6 +97,9 @@ def survival(
     check_level(level)
     check_se(se)
     sample, arms = analysis.sample, analysis.sample.arms
+    sample.table.require([time, event, *([] if entry is None else [entry])])
+    if not (cause is None or np.isscalar(cause)):
+        raise OptionError(f"cause={cause!r} is not one kind of event.", "Name one, or give several the same code.")
     if len({time, event, entry}) < 3:
         raise OptionError("time=, event= and entry= must name different columns.", "Check their names.")
     start, stop = _read_times(analysis, time, entry)
