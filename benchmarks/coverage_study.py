@@ -13,6 +13,7 @@ import polars as pl
 from coverage_designs import DESIGNS, KINDS, METHODS, Setting, grid, others
 
 LOWEST, HIGHEST = 0.93, 0.98
+WIDEST = 1.05  # Over the sandwich's width, where overlap is good.
 # Every setting has its own seed, so that their Monte Carlo errors are independent. None was used to choose a formula.
 GRID_SEED, OTHERS_SEED, SECOND_SEED = 10_000, 11_000, 12_000
 SECOND_DRAWS = 4  # Times the first look's.
@@ -61,7 +62,7 @@ def judged(cells: pl.DataFrame) -> pl.DataFrame:
     right = cells.filter(pl.col("seed") < OTHERS_SEED, ~wrong_model(), pl.col("draws") > pl.col("failed"))
     return pl.concat(
         right.select(
-            "seed", *CELL,
+            "seed", *CELL, "coverage_sandwich",
             kind=pl.lit(kind),
             coverage=pl.col(f"coverage_{kind}"),
             error=pl.col(f"coverage_{kind}_mc_error"),
@@ -98,7 +99,7 @@ def report_grid(cells: pl.DataFrame) -> None:
         above_98=(COVERAGE > HIGHEST).sum(),
         coverage=span(COVERAGE),
         good_cells=good.len(),
-        wider_than_sandwich=(good > 1.05).sum(),
+        wider_than_sandwich=(good > WIDEST).sum(),
         wider_than_rmse=(pl.col("over_rmse") > 1.5).sum(),
         widest=pl.col("over_rmse").max().round(2),
     )
@@ -114,9 +115,14 @@ def report_grid(cells: pl.DataFrame) -> None:
     second = cells.filter(pl.col("seed") >= SECOND_SEED).select(*CELL, again=again)
     missed = aware.filter(MISSED).join(second, CELL, how="left").sort("coverage")
     show("Bias-aware: every miss of coverage, and a second look", missed.select(*CELL, shown, "again"))
-    widths = aware.filter(overlap="good").group_by("design", "n", maintain_order=True)
-    widths = widths.agg(pl.col("over_sandwich").max().round(3)).pivot("n", index="design", values="over_sandwich")
-    show("Bias-aware: greatest width over the sandwich's, under good overlap", widths)
+    wide = aware.filter(pl.col("over_sandwich") > WIDEST, overlap="good").group_by("design", "n", maintain_order=True)
+    widths = wide.agg(
+        cells=pl.len(),
+        widest=pl.col("over_sandwich").max().round(3),
+        sandwich=span(pl.col("coverage_sandwich")),
+        bias_aware=span(COVERAGE),
+    )
+    show("Bias-aware: every miss of width under good overlap, and the coverage there", widths)
 
 
 def report_rest(cells: pl.DataFrame) -> None:
