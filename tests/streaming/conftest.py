@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import dask.dataframe as dd
 import numpy as np
 import polars as pl
@@ -45,7 +47,7 @@ def table():
 
 @pytest.fixture(scope="package")
 def pieces(table):
-    return [table[start:stop] for start, stop in zip(ENDS, ENDS[1:], strict=False)]
+    return [table[start:stop] for start, stop in pairwise(ENDS)]
 
 
 @pytest.fixture(scope="package")
