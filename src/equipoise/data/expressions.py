@@ -88,10 +88,10 @@ class Scope:
         try:
             with np.errstate(all="ignore"):
                 value = self._compute(expression.node)
-            if isinstance(value, Factor):
-                return value
             if not expression.variables:
                 raise ValueError("it reads no column")
+            if isinstance(value, Factor):
+                return value
             self._require_finite(value)
         except (TypeError, ValueError, OverflowError) as error:
             cause = str(error).rpartition("() ")[2]
@@ -191,6 +191,7 @@ class Scope:
                 f"Leave it out or, if it is a factor, write C({name}).",
             )
 
+    @np.errstate(over="ignore")
     def _require_finite(self, values: Array) -> Array:
         if values.ndim and not np.isfinite(np.square(values, dtype=float).sum()):
             usable = np.abs(np.atleast_2d(self._used(values))) < 1e150

@@ -180,7 +180,8 @@ def compare_weightings(
     over_time, samples = isinstance(fitted[0], WeightingOverTime), [own.analysis.sample for own in fitted]
     _check_effect(outcome, effect, over_time=over_time)
     check_same_rows(samples)
-    if effect.get("adjust") is not None:  # No weight enters a learner's fit, so one fit serves every row of the table.
+    if effect.get("adjust") is not None and isinstance(fitted[0], Weighting):
+        # No weight enters a learner's fit, so one fit serves every row of the table.
         learner, terms = read_learner(fitted[0].analysis, effect["adjust"])
         effect["adjust"] = terms if learner is None else (Remembered(learner), terms)
     checked = Formula(()).plus(term for own in samples for term in own.design.formula.terms)

@@ -110,7 +110,7 @@ def _raw_features(design: Design, library: Library) -> Any:
     source = slice(None) if used is None else np.where(used, np.arange(len(used)), used.argmax())
     columns = {name: design.scope.variables[name] for name in design.formula.variables}
     frame = make_frame({name: c.labels() if isinstance(c, Factor) else c for name, c in columns.items()}, library)
-    categories = {name: c.levels for name, c in columns.items() if isinstance(c, Factor) and c.declared}
+    categories = {name: list(c.levels) for name, c in columns.items() if isinstance(c, Factor) and c.declared}
     if library == "pandas":
         import pandas as pd
 

@@ -43,7 +43,7 @@ class Remembered(Learner):
             make_folds(task.sample, 2),
             task.seed,
         )
-        key = b"".join(hashlib.sha256(np.ascontiguousarray(values)).digest() for values in shown)
+        key = b"".join(hashlib.sha256(np.ascontiguousarray(values).data).digest() for values in shown)
         if key in self.known:
             return self.known[key]
         found = self.learner.predict(task)

@@ -111,7 +111,7 @@ def survival(
     rows = np.arange(sample.n_rows) if analysis.observed is None else np.flatnonzero(analysis.observed)
     rows = rows[stop[rows].argsort()]
     episodes = Episodes(rows, start[rows], stop[rows], ended[rows], of_cause[rows], arms.codes[rows])
-    name = event if cause is None else f"{event} = {cause}"
+    name = event if cause is None else f"{event} = {cause!s}"
     if not (n_events := int((of_cause & analysis.kept).sum())):
         raise DataError(f"No row has the event {name}.", "Use 0 for a censored row and 1 for an event.")
     n_censored = int((~episodes.ended & analysis.kept[rows]).sum())
