@@ -2,6 +2,7 @@
 
 from equipoise.data.files import read
 from equipoise.data.reshape import wide_to_long
+from equipoise.data.sparse_table import with_sparse
 from equipoise.diagnostics.verdict import Verdict
 from equipoise.errors import DataError, EquipoiseError, FitError, FormulaError, OptionError, SeparationError
 from equipoise.methods.cbps import CBPS
@@ -110,4 +111,5 @@ __all__ = [
     "weight",
     "weight_over_time",
     "wide_to_long",
+    "with_sparse",
 ]

@@ -66,7 +66,7 @@ def test_the_table_and_the_result_cannot_change_each_other(cohort):
         ({}, {"estimand": "ATX"}, "estimand='ATX'"),
         ({}, {"treated": "drug"}, "not a level of 'treat'"),
         ({}, {"stabilize": 1.5}, "stabilize=1.5"),
-        ({}, {"covariates": ["age"]}, "a formula, or else"),
+        ({}, {"treatment": "treat"}, "a formula, or else"),
     ],
 )
 def test_bad_input_is_refused_by_name(cohort, change, options, message):

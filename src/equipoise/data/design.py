@@ -8,9 +8,11 @@ import numpy as np
 from equipoise.data.columns import Column, Factor
 from equipoise.data.expressions import Scope
 from equipoise.data.formula import Expression, Formula, Term, pairs, power
-from equipoise.data.planning import INTERCEPT, DesignColumn, fill, main_effect, plan, typical_values
+from equipoise.data.planning import INTERCEPT, DesignColumn, main_effect, plan, typical_values
+from equipoise.data.storage import hold
 from equipoise.data.streamed.matrix import Encoding, StreamedMatrix
 from equipoise.data.streamed.scope import StreamedScope
+from equipoise.data.width import check_higher_terms
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes
 from equipoise.numerics.blocks import InMemory, Matrix
@@ -63,23 +65,24 @@ class Design:
         if isinstance(scope, StreamedScope):
             raise scope.variables.table.refusal("Predicting at other values")
         recipes = [planned for planned in plan(self.formula, scope) if planned.in_model]
-        return InMemory(fill(recipes, self.shifts, scope))
+        return hold(recipes, self.shifts, scope)
 
     def take(self, rows: Codes) -> "Design":
         """The same columns for these ascending rows alone."""
         return replace(self, scope=self.scope.take(rows), matrix=InMemory(self.matrix.take(rows)))
 
 
-def build_design(formula: Formula, scope: Scope) -> Design:
+def build_design(formula: Formula, scope: Scope, *, wide: bool = False, purpose: str = "this model") -> Design:
+    """`wide` allows the many columns of a fit that forms no Hessian. A refusal names the `purpose`."""
     encoding = Encoding.learnt(formula, scope) if isinstance(scope, StreamedScope) and formula.terms else None
     seen = scope if encoding is None else encoding.scope.few(encoding.encoder)
-    planned = plan(formula, seen)
+    planned = plan(formula, seen, wide=wide and encoding is None, purpose=purpose)
     order = sorted(range(len(planned)), key=lambda i: not planned[i].in_model)
     stored = [planned[i] for i in order]
     shifts = typical_values(stored, seen)
     matrix: Matrix
     if encoding is None:
-        matrix = InMemory(fill(stored, shifts, scope))
+        matrix = hold(stored, shifts, scope)
     else:
         matrix = StreamedMatrix(encoding, tuple(item.key for item in stored), shifts)
     return Design(
@@ -96,6 +99,8 @@ def build_design(formula: Formula, scope: Scope) -> Design:
 def with_higher_terms(formula: Formula, scope: Scope, moments: int = 1, interactions: bool = False) -> Formula:
     """The formula with powers, up to `moments`, of its numeric columns, and perhaps all their two-way products."""
     mains = main_effects(formula)
+    if moments > 1 or interactions:
+        check_higher_terms(len(mains), interactions=interactions)
     added: list[Term] = []
     for main in mains if moments > 1 else ():
         values = scope.evaluate(main)

@@ -1,6 +1,7 @@
 """Computing a formula's expressions on a table."""
 
 import ast
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, time, timedelta
@@ -12,6 +13,7 @@ from equipoise.data.columns import Column, Factor, as_factor, refuse_disguised_n
 from equipoise.data.formula import Expression
 from equipoise.data.functions import LEARNT, PLAIN, WITHIN_UNIT
 from equipoise.data.panel import Panel
+from equipoise.data.sparse_columns import Densified, SparseColumn
 from equipoise.errors import DataError, FormulaError, count, listing, suggestion
 from equipoise.numerics.arrays import Array, Codes, Mask
 
@@ -52,6 +54,11 @@ class Scope:
     incomplete: Mapping[str, Mask] = field(default_factory=dict)  # Where to fill in missing values.
     learnt: dict[str, Any] = field(default_factory=dict)
     panel: Panel | None = None  # What `lag` and `cumsum` need.
+    sparse: Mapping[str, SparseColumn] = field(default_factory=dict)  # Those variables that are held sparse.
+
+    def with_sparse(self, columns: Mapping[str, SparseColumn]) -> "Scope":
+        """With these variables too. Each is made dense only while it is in use."""
+        return replace(self, variables=_either(self.variables, Densified(columns)), sparse=columns) if columns else self
 
     def take(self, rows: Codes) -> "Scope":
         """The scope of these rows alone."""
@@ -63,7 +70,8 @@ class Scope:
     def with_values(self, changed: Mapping[str, Column]) -> "Scope":
         # A column that was filled in keeps its flag, which no row has any longer.
         incomplete = {name: rows & (name not in changed) for name, rows in self.incomplete.items()}
-        return replace(self, variables={**self.variables, **changed}, incomplete=incomplete)
+        sparse = {name: column for name, column in self.sparse.items() if name not in changed}
+        return replace(self, variables=_either(changed, self.variables), incomplete=incomplete, sparse=sparse)
 
     def glimpse(self, name: str) -> Column:
         """A variable or, if reading it whole is costly, a random sample of it."""
@@ -72,6 +80,11 @@ class Scope:
     def flagged(self) -> list[str]:
         """The columns whose missing values were replaced by a median, and so need a flag."""
         return [name for name in self.incomplete if f"median {name}" in self.learnt]
+
+    def stored(self, expression: Expression) -> Any:
+        """As `evaluate`, except that a sparse variable stays a `SparseColumn`."""
+        column = self.sparse.get(expression.label) if isinstance(expression.node, ast.Name) else None
+        return self.evaluate(expression) if column is None else column
 
     def evaluate(self, expression: Expression) -> Column:
         """A factor, one number a row, or a basis of (columns, rows)."""
@@ -217,6 +230,11 @@ class _SomeRows(Scope):
 
     def evaluate(self, expression: Expression) -> Column:
         return take_rows(self.whole.evaluate(expression), self.rows)
+
+
+def _either(*variables: Any) -> Mapping[str, Column]:
+    """Each name's column in the first mapping that has it."""
+    return ChainMap(*variables)
 
 
 def take_rows(column: Column, rows: Codes) -> Column:

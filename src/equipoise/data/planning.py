@@ -11,12 +11,11 @@ import numpy as np
 from equipoise.data.columns import Column, Factor
 from equipoise.data.expressions import MISSING_LEVEL, Scope
 from equipoise.data.formula import Expression, Formula, Term, term_label
-from equipoise.errors import DataError
+from equipoise.data.width import check_width
 from equipoise.numerics.arrays import Array, Codes, Mask
 from equipoise.numerics.blocks import spans
 from equipoise.numerics.threads import in_parallel
 
-MAX_COLUMNS = 5_000
 INTERCEPT = "Intercept"
 
 
@@ -58,16 +57,10 @@ def main_effect(part: Expression) -> Expression:
     return part
 
 
-def plan(formula: Formula, scope: Scope) -> list[Planned]:
-    values = {part: scope.evaluate(part) for part in dict.fromkeys(part for term in formula.terms for part in term)}
+def plan(formula: Formula, scope: Scope, *, wide: bool = True, purpose: str = "this model") -> list[Planned]:
+    values = {part: scope.stored(part) for part in dict.fromkeys(part for term in formula.terms for part in term)}
     widths = {term: prod(_width(values[part]) for part in term) for term in formula.terms}
-    if sum(widths.values()) > MAX_COLUMNS:
-        widest = max(widths, key=widths.__getitem__)
-        raise DataError(
-            f"The formula makes {sum(widths.values()):,} columns, past the limit of {MAX_COLUMNS:,}; "
-            f"{term_label(widest)} makes {widths[widest]:,}.",
-            "Merge rare levels or leave terms out.",
-        )
+    check_width(widths, wide=wide, purpose=purpose)
     present = {frozenset(term) for term in ((), *formula.terms)}
     shown = {term[0] for term in formula.terms if len(term) == 1}
     planned = [Planned(DesignColumn(INTERCEPT, INTERCEPT, ()), (), in_model=True, reported=False)]

@@ -49,6 +49,8 @@ class Sample:
         """For a later model on the `used` rows. It may fill in missing covariates, but can no longer drop rows."""
         if not variables:
             return Scope({}, self.n_rows, used)
+        if sparse := self.table.sparse(variables):
+            return self.scope_for([name for name in variables if name not in sparse], used).with_sparse(sparse)
         columns = self.table.columns(variables)
         if self.missing == "indicator":
             return make_scope(columns, variables, used, "indicator")

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 
 from equipoise.data.columns import Column, Factor, as_factor, tidy_labels
+from equipoise.data.sparse_columns import SparseColumn, pandas_sparse
 from equipoise.errors import DataError, OptionError, count, listing, suggestion
 from equipoise.lazy import cached_property
 
@@ -90,6 +91,10 @@ class Table(ABC):
         """Whatever had to be decided in reading a column from its file, such as `decimal commas`."""
         return None
 
+    def sparse(self, names: Iterable[str]) -> dict[str, SparseColumn]:
+        """Those of these columns that are held sparse, and are complete."""
+        return {}
+
     def keys(self, name: str) -> Factor:
         """A column that identifies things, such as people or clusters. Its values are taken exactly as they are."""
         return as_factor(self.raw(name))
@@ -133,6 +138,9 @@ class PandasTable(Table):
         if all(isinstance(level, Real | Decimal) for level in levels):
             return np.asarray(np.array([*levels, np.nan], float)[codes])
         return Factor(codes, levels)
+
+    def sparse(self, names: Iterable[str]) -> dict[str, SparseColumn]:
+        return pandas_sparse(self.data, {name: self.names[name] for name in names if name in self.names})
 
     def row_frame(self, columns: Columns) -> Frame:
         return make_frame(columns, self.library, self.data.index)

@@ -12,7 +12,14 @@ from equipoise.data.treatment import Arms
 from equipoise.lazy import cached_property
 from equipoise.methods.estimands import ATE, Estimand
 from equipoise.numerics.arrays import Array, Mask
-from equipoise.numerics.moments import Moments, column_moments, distribution_functions, effective_sample_size
+from equipoise.numerics.moments import (
+    Moments,
+    column_moments,
+    column_values,
+    distribution_functions,
+    effective_sample_size,
+    weighted_columns,
+)
 from equipoise.numerics.threads import in_parallel
 
 STATISTICS = ("smd", "variance_ratio", "ks")
@@ -76,8 +83,12 @@ class ArmBalance:
         position = self.design.reported[i]
         if self.design.columns[position].is_level:
             return True
-        values = self.design.matrix.column(position)[self.before > 0]
+        values = column_values(self.design.matrix, self._present)(position)
         return bool(((values == values.min()) | (values == values.max())).all())
+
+    @cached_property
+    def _present(self) -> Mask:
+        return np.asarray(self.before > 0)
 
     @cached_property
     def pairs(self) -> list[tuple[int, int]]:
@@ -101,7 +112,8 @@ class ArmBalance:
         values = self.between_arms(statistic, before=before)
         if len(values) == 1:
             return values[0], np.zeros(values.shape[1], int)
-        pair = imbalance(statistic, values).argmax(axis=0)
+        distance = imbalance(statistic, values)  # Pairs tie at a tolerance, and rounding must not choose among them.
+        pair = (distance >= distance.max(axis=0) * (1 - 1e-8)).argmax(axis=0)
         return np.take_along_axis(values, pair[None], axis=0)[0], pair
 
     def table(self, statistics: Sequence[str]) -> dict[str, Any]:
@@ -162,14 +174,16 @@ class ArmBalance:
         k, member = len(self.arms), self.arms.member
         groups = [(a + offset, b + offset) for a, b in self.pairs for offset in (0, k)]
         groups += [(group, 2 * k) for group in range(2 * k)]
-        weights = np.vstack([self.before * member, self.after * member, self.target])
+        columns = weighted_columns(
+            self.design.matrix, np.vstack([self.before * member, self.after * member, self.target])
+        )
 
         def distances(i: int) -> list[float]:
             position = self.design.reported[i]
             if self.design.columns[position].is_level:
                 curves = self.moments.mean[:, i : i + 1]
             else:
-                curves = distribution_functions(self.design.matrix.column(position), weights)
+                curves = distribution_functions(*columns(position))
             return [np.abs(curves[a] - curves[b]).max() for a, b in groups]
 
         by_column = np.reshape(list(in_parallel(distances, range(len(self.design.reported)))), (-1, len(groups)))

@@ -37,9 +37,9 @@ def _one_model(named: NamedModel, clusters: Clusters | None) -> dict[str, Array]
     layout = objective.by_index(np.arange(len(model.free)))
     _, shown, sharers = np.unique(layout, return_index=True, return_counts=True)
     index, column = np.divmod(shown, len(names))
-    in_own_units = np.eye(len(layout))[index, :, None] * named.design.unshift[column, None, :]
-    unshift = objective.gather(in_own_units)
-    estimate = np.where(model.free | (column == 0), unshift @ model.solution.coefficients, np.nan)
+    own = model.coefficients.copy()
+    own[:, 0] -= own @ named.design.shifts[: len(names)]
+    estimate = np.where(model.free | (column == 0), own[index, column], np.nan)
     labels = np.where(sharers > 1, "every threshold", np.array(named.labels)[index])
     table = {"model": labels, "term": names[column], "estimate": estimate}
     if named.odds:
@@ -47,7 +47,8 @@ def _one_model(named: NamedModel, clusters: Clusters | None) -> dict[str, Array]
             table["odds_ratio"] = np.exp(estimate)
     if not named.likelihood:
         return table
-    weights = objective.case_weights
+    in_own_units = np.eye(len(layout))[index, :, None] * named.design.unshift[column, None, :]
+    unshift, weights = objective.gather(in_own_units), objective.case_weights
     if is_simple_sample(weights, clusters):
         variance = unshift @ model.inverse_hessian @ unshift.T / np.count_nonzero(weights)
     else:  # The inverse information holds only for a simple random sample.

@@ -75,6 +75,10 @@ class Method(ABC):
         """The columns that it reads from the table, beyond the formula's."""
         return ()
 
+    def takes_wide(self, treatment: Treatment) -> bool:
+        """Whether it forms no Hessian of a large design, and so takes many more columns."""
+        return False
+
     def chosen_options(self) -> dict[str, Option]:
         """Those of its support's options that are not at their defaults."""
         listed = self.support.options.items()

@@ -19,6 +19,7 @@ from equipoise.numerics.index_model import IndexModel, MeanLoss, fit_index_model
 from equipoise.numerics.links import logistic_link
 from equipoise.numerics.moment_model import MomentLoss, Multipliers, fit_moments
 from equipoise.numerics.tilting import Exponential
+from equipoise.numerics.wide import fit_model
 
 _FLOOR = -100.0  # The mean loss is this low only if the average row's score is within e^−100 of certainty.
 _MAX_NARROWINGS = 50
@@ -98,7 +99,7 @@ def _by_loss(
     """
     treated = arms.member[..., 1:, :]
     objective = MeanLoss(conditions.design.model, _EqualTotals(), (treated,), case_weights, floor=_FLOOR)
-    model, too_wide = fit_index_model(replace(objective, lasso=conditions.allowance), start), np.array(False)
+    model, too_wide = fit_model(replace(objective, lasso=conditions.allowance), start), np.array(False)
     for _ in range(_MAX_NARROWINGS if conditions.tolerance and start is None else 0):
         with np.errstate(all="ignore"):
             weights = np.where(treated, weigh(1 + np.exp(-model.index()), case_weights), 0.0)
@@ -107,7 +108,7 @@ def _by_loss(
         if not too_wide.any():
             break
         conditions = replace(conditions, share=np.where(too_wide[..., None], share * (1 - 1e-4), conditions.share))
-        model = fit_index_model(replace(objective, lasso=conditions.allowance), model)
+        model = fit_model(replace(objective, lasso=conditions.allowance), model)
     return conditions, model, conditions.met_by(model) & ~too_wide
 
 

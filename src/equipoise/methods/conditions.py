@@ -12,7 +12,8 @@ from equipoise.data.columns import Factor
 from equipoise.data.design import Design, build_design, main_effects, with_higher_terms
 from equipoise.data.formula import Expression, Formula, Term
 from equipoise.data.sample import Sample
-from equipoise.data.treatment import Arms
+from equipoise.data.treatment import Arms, Treatment
+from equipoise.data.width import check_higher_terms
 from equipoise.errors import OptionError, listing
 from equipoise.methods.base import KINDS, Fit, Method, Option, check_flag
 from equipoise.methods.estimands import Estimand
@@ -99,6 +100,9 @@ class Balancing(Method):
                 "Pass the largest standardised difference to allow, such as tolerance=0.02.",
             )
 
+    def takes_wide(self, treatment: Treatment) -> bool:
+        return self.tolerance > 0 and isinstance(treatment, Arms)
+
     def describe_conditions(self) -> str:
         """What follows the method's name in the summary."""
         balanced = ["means" if self.moments == 1 else f"the first {self.moments} moments"]
@@ -111,13 +115,14 @@ class Balancing(Method):
         if self.moments == 1 and not self.interactions and not self.quantiles:
             return with_every_column(design) if self.tolerance else design
         formula, scope = design.formula, design.scope
+        check_higher_terms(len(main_effects(formula)), interactions=self.interactions)
         higher = with_higher_terms(formula, scope, self.moments, self.interactions).terms[len(formula.terms) :]
         # A tolerance is on the powers that a balance table reports. Exact balance is the same about any centre.
         formula = formula.plus(higher if self.tolerance else map(_centred, higher))
         formula = formula.plus(_quantile_terms(design, target_weights, self.quantiles))
         key = (id(scope), formula, bool(self.tolerance))
         if (expanded := _designs.get(key)) is None:
-            expanded = build_design(formula, scope)
+            expanded = build_design(formula, scope, purpose="higher moments, products or quantiles")
             expanded = _designs[key] = with_every_column(expanded) if self.tolerance else expanded
         return expanded
 

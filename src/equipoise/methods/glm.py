@@ -89,6 +89,9 @@ class GLM(Method):
         if self.folds != GLM.folds and (self.penalty is None or strength is not None):
             raise OptionError("folds= is for choosing a penalty's strength, which is not done here.", "Leave it out.")
 
+    def takes_wide(self, treatment: Treatment) -> bool:
+        return self.penalty is not None
+
     def describe(self, treatment: Treatment) -> str:
         if isinstance(treatment, Dose):
             return f"a ratio of {self.density} densities, about a linear model of the dose"

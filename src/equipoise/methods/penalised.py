@@ -17,9 +17,10 @@ from equipoise.methods.estimands import Estimand
 from equipoise.methods.folds import make_folds
 from equipoise.methods.likelihood import finite_scores, likelihood_of
 from equipoise.numerics.arrays import Array, ratio
-from equipoise.numerics.index_model import IndexModel, MeanLoss, fit_index_model
+from equipoise.numerics.index_model import IndexModel, MeanLoss
 from equipoise.numerics.links import Link
 from equipoise.numerics.moments import column_moments
+from equipoise.numerics.wide import fit_model
 
 PENALTIES = ("ridge", "lasso")
 
@@ -57,11 +58,11 @@ def fit_penalised(
         likelihood = likelihood_of(design, sample.arms, link, case_weights)
         penalty = Penalty(kind, np.tile(_sd(design, sample, case_weights), likelihood.n_indices))
         chosen = _cross_validate(sample, likelihood, penalty, n_folds) if strength is None else np.array(strength)
-        model = fit_index_model(penalty.added_to(likelihood, chosen))
+        model = fit_model(penalty.added_to(likelihood, chosen))
         notes = () if strength or chosen.ndim else (f"Cross-validation chose a strength of {chosen:.4g}.",)
     else:
         design, previous, notes = start.models[0].design, start.models[0].model, start.notes
-        model = fit_index_model(replace(previous.objective, case_weights=case_weights), previous)
+        model = fit_model(replace(previous.objective, case_weights=case_weights), previous)
     error_note = "allows for the weights having been estimated, and takes the penalty's strength as given"
     scores = finite_scores(model, design, sample.arms, link)
     return fit_from_scores(scores, sample, estimand, case_weights, notes, error_note)
@@ -88,7 +89,7 @@ def _cross_validate(sample: Sample, likelihood: MeanLoss, penalty: Penalty, n_fo
     least, since = np.full(best.shape, np.inf), np.zeros(best.shape, int)
     model: IndexModel | None = None
     for _ in range(_MAX_STEPS):
-        model = fit_index_model(penalty.added_to(training, strength), model)
+        model = fit_model(penalty.added_to(training, strength), model)
         with np.errstate(invalid="ignore"):
             losses, _ = testing.value_and_gradient(model.solution.coefficients)
         loss = np.where(testing.total_weight > 0, losses * testing.total_weight, 0.0).sum(axis=0)
@@ -102,7 +103,7 @@ def _cross_validate(sample: Sample, likelihood: MeanLoss, penalty: Penalty, n_fo
 
 def _strongest(likelihood: MeanLoss, penalty: Penalty) -> Array:
     """Where the path begins."""
-    intercepts = fit_index_model(replace(likelihood, matrix=likelihood.matrix.select([0]))).coefficients
+    intercepts = fit_model(replace(likelihood, matrix=likelihood.matrix.select([0]))).coefficients
     flat = likelihood.gather(intercepts * (np.arange(likelihood.matrix.shape[-2]) == 0))
     steepest = ratio(np.abs(likelihood.value_and_gradient(flat)[1]), penalty.sd).max(axis=-1)
     return np.asarray(np.maximum(steepest, 1e-6) * (_RIDGE_START if penalty.kind == "ridge" else 1.0))

@@ -16,7 +16,8 @@ from equipoise.numerics.arrays import Array, Mask, ratio
 from equipoise.numerics.hull import Nearest, nearest_mean
 from equipoise.numerics.index_model import IndexModel
 from equipoise.numerics.links import logistic_link
-from equipoise.numerics.moments import column_moments
+from equipoise.numerics.moments import column_moments, column_values
+from equipoise.numerics.wide import MAX_HESSIAN
 
 _NAMED = 5
 _OTHERWISE = 'merge rare levels, leave terms out, or use estimand="ATO" with method="glm", for those who overlap.'
@@ -101,14 +102,16 @@ def arms_apart(conditions: Conditions, arms: Arms, case_weights: Array, *, could
     """The error for arms that no scores could bring to equal means, which separation is the usual cause of."""
     design = conditions.design
     link = logistic_link(len(arms))
-    terms = {design.columns[j].term for j in fit_likelihood(design, arms, link, case_weights).named.separating if j}
+    few = design.n_model <= MAX_HESSIAN  # Otherwise only columns that separate the arms alone are looked for.
+    separating = fit_likelihood(design, arms, link, case_weights).named.separating if few else range(design.n_model)
+    terms = {design.columns[j].term for j in separating if j}
     hint = _hint(conditions) if could_tolerate else _OTHERWISE[0].upper() + _OTHERWISE[1:]
-    if not terms:
-        return FitError(f"No scores were found that balance the arms of {arms.name!r}, which barely overlap.", hint)
     ranges = np.array([_ranges(design, member & (case_weights > 0)) for member in arms.member]) + design.shifts
     involved = [j for j, column in enumerate(design.columns) if column.term in terms]
     low, high = ranges[:, 0], ranges[:, 1]
     alone = [j for j in involved if high[:, j].min() <= low[:, j].max() and low[:, j].min() < high[:, j].max()]
+    if not (involved if few else alone):
+        return FitError(f"No scores were found that balance the arms of {arms.name!r}, which barely overlap.", hint)
 
     def state(j: int) -> str:
         spans = (f"{_span(low[a, j], high[a, j])} where {arms.describe(a)}" for a in range(len(arms)))
@@ -131,7 +134,7 @@ def _span(low: float, high: float) -> str:
 
 def _ranges(design: Design, rows: Mask) -> Array:
     """The least and the greatest value of each stored column in these rows, as (2, columns)."""
-    columns = (design.matrix.column(j)[rows] for j in range(len(design.columns)))
+    columns = map(column_values(design.matrix, rows), range(len(design.columns)))
     return np.array([(values.min(), values.max()) for values in columns]).T
 
 

@@ -12,6 +12,7 @@ from equipoise.numerics.lasso import Lasso
 from equipoise.numerics.linear import independent_columns, invert, restrict
 from equipoise.numerics.newton import Metric, Smooth, Solution, descend
 from equipoise.numerics.products import cross, gram, linear_index
+from equipoise.numerics.sparse import Sparse
 from equipoise.numerics.stages import add
 from equipoise.numerics.threads import serial_blas
 
@@ -209,7 +210,7 @@ def _free_columns(objective: MeanLoss, hessian: Array) -> Mask:
 def _pilot(objective: MeanLoss, origin: Array) -> IndexModel | None:
     """A fit to a subsample of a large problem, if it makes a sound start for the whole."""
     n_rows = objective.matrix.shape[-1]
-    if n_rows < 4 * PILOT_ROWS or objective.case_weights.ndim > 1:
+    if n_rows < 4 * PILOT_ROWS or objective.case_weights.ndim > 1 or isinstance(objective.matrix, Sparse):
         return None
     rows, matrix = objective.matrix.subsample()
     subsample = replace(

@@ -1,12 +1,14 @@
 """Weighted summaries: moments of the design's columns, quantiles, and distances between distributions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from equipoise.numerics.arrays import Array, Codes, indicators, ratio
+from equipoise.numerics.arrays import Array, Codes, Mask, indicators, ratio
 from equipoise.numerics.blocks import Matrix, sum_rows
 from equipoise.numerics.products import cross, cross_squares
+from equipoise.numerics.sparse import Sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,33 @@ def column_moments(matrix: Matrix, codes: Codes, n_groups: int, by_group: list[A
         mean, mean_square = first / total, second / total
     variance = mean_square - np.square(mean)
     return Moments(total, mean, np.where(variance < 1e-13 * mean_square, 0.0, variance))
+
+
+def weighted_columns(matrix: Matrix, weights: Array) -> Callable[[int], tuple[Array, Array]]:
+    """A function from a column's position to its values and their (..., n) weights. A sparse column's zeros come as
+    one value, with the sum of their weights.
+    """
+    if not isinstance(matrix, Sparse):
+        return lambda position: (matrix.column(position), weights)
+    totals = weights.sum(axis=-1, keepdims=True)
+
+    def column(position: int) -> tuple[Array, Array]:
+        rows, values = matrix.entries(position)
+        own = weights.take(rows, axis=-1)
+        return np.append(values, 0.0), np.concatenate([own, totals - own.sum(axis=-1, keepdims=True)], axis=-1)
+
+    return column
+
+
+def column_values(matrix: Matrix, rows: Mask) -> Callable[[int], Array]:
+    """A function from a column's position to the values that it takes in these rows, perhaps with repeats."""
+    columns = weighted_columns(matrix, rows)
+
+    def values(position: int) -> Array:
+        column, times = columns(position)
+        return np.asarray(column[times > 0])
+
+    return values
 
 
 def group_sums(values: Array, codes: Codes, n_groups: int) -> Array:

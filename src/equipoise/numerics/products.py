@@ -1,4 +1,4 @@
-"""Products with one block of the design matrix."""
+"""Products with one block of the design matrix, dense or sparse."""
 
 import math
 import threading
@@ -6,30 +6,46 @@ from collections.abc import Callable
 
 import numpy as np
 
+from equipoise.errors import DataError
 from equipoise.numerics.arrays import Array
+from equipoise.numerics.sparse_block import SparseBlock
+
+MAX_GRAM_COLUMNS = 5_000
 
 _MAX_SCRATCH = 2**21  # Each thread keeps at most 16 MB.
 _scratch = threading.local()
 
 
-def linear_index(coefficients: Array, block: Array) -> Array:
+def linear_index(coefficients: Array, block: Array | SparseBlock) -> Array:
     """Xβ for (..., k, columns) coefficients, as (..., k, rows)."""
+    if isinstance(block, SparseBlock):
+        return block.linear_index(coefficients)
     return _as_one_product(np.matmul, coefficients, block)
 
 
-def cross(values: Array, block: Array) -> Array:
+def cross(values: Array, block: Array | SparseBlock) -> Array:
     """Xᵀv for (..., k, rows) values, as (..., k, columns)."""
+    if isinstance(block, SparseBlock):
+        return block.cross(values)
     return _as_one_product(_sum_over_rows, values, block)
 
 
-def gram(weights: Array, block: Array) -> Array:
+def gram(weights: Array, block: Array | SparseBlock) -> Array:
     """XᵀWX for (..., rows) weights, as (..., columns, columns)."""
+    if block.shape[-2] > MAX_GRAM_COLUMNS + 1:  # With the intercept.
+        raise DataError(
+            f"This needs the product of every pair of {block.shape[-2] - 1:,} columns, past the limit of "
+            f"{MAX_GRAM_COLUMNS:,}.",
+            "Give it fewer covariates.",
+        )
+    if isinstance(block, SparseBlock):
+        return block.gram(weights)
     return _sum_over_rows(_scratch_product(block, weights[..., None, :]), block)
 
 
-def cross_squares(values: Array, block: Array) -> Array:
+def cross_squares(values: Array, block: Array | SparseBlock) -> Array:
     """`cross` with the square of each entry of the block."""
-    return cross(values, _scratch_product(block, block))
+    return cross(values, block.squared() if isinstance(block, SparseBlock) else _scratch_product(block, block))
 
 
 def _scratch_product(block: Array, other: Array) -> Array:

@@ -13,10 +13,11 @@ import numpy as np
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, multiply, ratio
 from equipoise.numerics.blocks import InMemory, Matrix
-from equipoise.numerics.index_model import IndexModel, MeanLoss, fit_index_model
+from equipoise.numerics.index_model import IndexModel, MeanLoss
 from equipoise.numerics.links import MAX_EXPONENT
 from equipoise.numerics.products import cross, linear_index
 from equipoise.numerics.stages import add
+from equipoise.numerics.wide import fit_model
 
 MAX_GATHERED = 2**22  # Entries of a matrix that are worth copying for each batch: 32 MB.
 
@@ -180,7 +181,7 @@ def fit_tilt(
     small = isinstance(matrix, InMemory) and matrix.values.ndim == 2 and matrix.values.size <= MAX_GATHERED
     kind = _Gathered if small and case_weights.ndim > member.ndim == 1 else MeanLoss
     objective = kind(matrix, tilt, responses, case_weights, lasso=allowance, counted=target, floor=floor)
-    return fit_index_model(objective, start, origin)
+    return fit_model(objective, start, origin)
 
 
 @dataclass(frozen=True, eq=False)

@@ -134,7 +134,12 @@ def check_balance(
     if covariates is not None or squares or interactions:
         formula = design.formula.plus(() if covariates is None else parse_terms(covariates).terms)
         scope = sample.scope_for(formula.variables, sample.used)
-        design = build_design(with_higher_terms(formula, scope, 2 if squares else 1, interactions), scope)
+        design = build_design(
+            with_higher_terms(formula, scope, 2 if squares else 1, interactions),
+            scope,
+            wide=True,
+            purpose="a balance table",
+        )
 
     weights = analysis.weights
     if of == CENSORING and censoring is not None:

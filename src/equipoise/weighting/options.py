@@ -40,8 +40,7 @@ class WeightOptions:
         if self.covariates is not None:
             names = [self.covariates] if isinstance(self.covariates, str) else self.covariates
             object.__setattr__(self, "covariates", tuple(names))
-        named = (self.treatment is not None, self.covariates is not None)
-        if any(named) if self.formula is not None else not all(named):
+        if self.treatment is not None if self.formula is not None else None in (self.treatment, self.covariates):
             raise OptionError("The model is not clear.", "Give a formula, or else both treatment= and covariates=.")
         for option in ("treatment", "sampling_weights", "cluster", "strata", "by", "id"):
             if not isinstance(getattr(self, option), str | None):
@@ -62,12 +61,13 @@ class WeightOptions:
 
     def model(self) -> Formula:
         """The treatment model, with the treatment as its response."""
-        if self.formula is not None:
-            return parse_formula(self.formula)
-        formula = Formula(parse_terms(self.covariates or ()).terms, self.treatment)
-        if self.treatment in formula.variables:
-            raise OptionError(f"The treatment {self.treatment!r} is among the covariates.", "Remove it from them.")
-        return formula
+        formula = Formula((), self.treatment) if self.formula is None else parse_formula(self.formula)
+        if self.covariates is None:
+            return formula
+        listed = parse_terms(self.covariates)
+        if formula.response in listed.variables:
+            raise OptionError(f"The treatment {formula.response!r} is among the covariates.", "Remove it from them.")
+        return formula.plus(listed.terms)
 
 
 def check_seed(seed: object) -> None:

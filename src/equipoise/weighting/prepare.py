@@ -50,7 +50,7 @@ def prepare(table: Table, options: WeightOptions, eligible: Mask | None = None) 
     if options.id is not None and cluster is None:
         _refuse_repeated_ids(options.id, table.keys(options.id), scope.used)
     clusters = make_clusters(cluster, strata)
-    design = build_design(formula, scope)
+    design = build_design(formula, scope, wide=method.takes_wide(treatment), purpose=method.describe(treatment))
     sample = Sample(table, design, treatment, case_weights, clusters, options.missing, options.seed)
 
     factors: dict[str, FactorModel] = {}
@@ -79,7 +79,8 @@ def read_columns(
     essential = [*responses, *others, *([] if options.by is None else [options.by])]
     keys = [name for name in (options.cluster, options.strata, options.id) if name is not None]
     covariates = [name for formula in formulas for name in formula.variables]
-    columns: Any = table.columns(dict.fromkeys([*essential, *covariates]))
+    sparse = table.sparse(name for name in covariates if name not in (*essential, *keys, options.sampling_weights))
+    columns: Any = table.columns(name for name in dict.fromkeys([*essential, *covariates]) if name not in sparse)
     columns |= {name: table.keys(name) for name in keys if name not in columns}
 
     case_weights = constant(1.0, table.n_rows)
@@ -93,7 +94,7 @@ def read_columns(
     if eligible is not None and not eligible.any():
         raise DataError("No row is left to analyse.", "Check the sampling weights and the missing values.")
     scope = make_scope(columns, set(covariates).difference(essential, keys), eligible, options.missing)
-    return scope, case_weights if scope.used is None else np.where(scope.used, case_weights, 0.0)
+    return scope.with_sparse(sparse), case_weights if scope.used is None else np.where(scope.used, case_weights, 0.0)
 
 
 MAX_GROUPS = 200

@@ -74,7 +74,7 @@ def weight(  # type: ignore[misc]  # The overloads leave the options to this sig
             LazyFrame, large Parquet and a Dask DataFrame are read a part at a time.
         formula: The treatment and its confounders, as `"treat ~ age + I(age**2) + C(region)"`.
         treatment: With `covariates`, plain column names in place of a formula.
-        covariates: See `treatment`.
+        covariates: Plain column names, for `treatment` or to add to a formula's terms.
         estimand: The target population: everyone (`"ATE"`), the treated (`"ATT"`), the untreated (`"ATC"`), or those
             who could have been in either arm (`"ATO"`, `"ATM"`, `"ATEN"`).
         method: A method's name, or an object that holds its options, such as `GLM(link="probit")` or `Scores("e")`.
