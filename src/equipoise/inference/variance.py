@@ -1,5 +1,8 @@
 """The covariance of estimates, from each row's influence."""
 
+from collections.abc import Sequence
+from functools import reduce
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -10,12 +13,19 @@ from equipoise.numerics.blocks import sum_rows
 
 def covariance(influence: Array, clusters: Clusters | None) -> Array:
     """(..., q, q) from (q, ..., n) influence."""
+    return covariance_of_sum([influence], clusters)
 
-    def products(block: Array) -> tuple[Array]:
+
+def covariance_of_sum(terms: Sequence[Array], clusters: Clusters | None) -> Array:
+    """`covariance` of the sum of these terms, which is never held whole."""
+
+    def products(*blocks: Array) -> tuple[Array]:
+        block = reduce(np.add, blocks)
+        block = block if block.ndim == 2 else np.moveaxis(block, 0, -2)
         # A batch of tiny matrix products takes four times as long as the same dot products.
         return (block @ block.mT if block.ndim == 2 else np.vecdot(block[..., :, None, :], block[..., None, :, :]),)
 
-    return sum_rows(products, np.moveaxis(unit_influence(influence, clusters), 0, -2))[0]
+    return sum_rows(products, *(unit_influence(term, clusters) for term in terms))[0]
 
 
 def unit_influence(influence: Array, clusters: Clusters | None) -> Array:

@@ -9,9 +9,10 @@ from equipoise.data.design import Design
 from equipoise.lazy import cached_property
 from equipoise.methods.estimands import ATE, Estimand
 from equipoise.numerics.arrays import Array, Mask
-from equipoise.numerics.blocks import map_rows
+from equipoise.numerics.blocks import RowFunction, map_rows
 from equipoise.numerics.index_model import IndexModel
 from equipoise.numerics.links import Link
+from equipoise.numerics.products import linear_index
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +76,11 @@ class IndexScores:
 
     @cached_property
     def probabilities(self) -> Array:
-        probabilities = map_rows(self.link.probabilities, self.index, self.possible)
+        link, model = self.link, self.named.model
+        beta = model.coefficients
+        probabilities = model.objective.matrix.map(
+            lambda block, possible: link.probabilities(linear_index(beta, block), possible), self.possible
+        )
         if self.named.separating:
             probabilities = np.where(self.possible.sum(axis=0) > 1, probabilities, self.possible)
         converged = self.named.model.solution.converged
@@ -84,10 +89,18 @@ class IndexScores:
         return np.where(converged[..., None, None], probabilities, np.nan)
 
     def pull_back(self, sensitivity: Array, elasticity: Array) -> Array:
-        slopes = map_rows(self.link.chain, self.index, self.probabilities, elasticity)
-        if self.named.separating:
-            slopes = np.where(self.possible.sum(axis=0) > 1, slopes, 0.0)
-        return self.named.model.pull_back(sensitivity, slopes)
+        return self.pull_back_with(sensitivity, lambda _, elasticity: elasticity, elasticity)
+
+    def pull_back_with(self, sensitivity: Array, elasticity: RowFunction, values: Array) -> Array:
+        """`pull_back`, with `elasticity(probabilities, values)` computed for each block of rows."""
+        link, beta, separated = self.link, self.named.model.coefficients, bool(self.named.separating)
+
+        def slopes(block: Array, probabilities: Array, possible: Mask, values: Array) -> Array:
+            index = linear_index(beta, block)
+            slopes = link.chain(index, probabilities, elasticity(probabilities, values))
+            return np.where(possible.sum(axis=0) > 1, slopes, 0.0) if separated else slopes
+
+        return self.named.model.pull_back_with(sensitivity, slopes, self.probabilities, self.possible, values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,9 +127,13 @@ class ScoreFactor:
         return values if np.isfinite(values.sum()) else np.where(case_weights == 0, 0.0, values)
 
     def pull_back(self, sensitivity: Array) -> Array | None:
-        def elasticity(probabilities: Array, member: Mask) -> Array:
-            return np.asarray(self.estimand.elasticity(probabilities) + member * float(self.power))
+        estimand, power = self.estimand, float(self.power)
 
+        def elasticity(probabilities: Array, member: Mask) -> Array:
+            return np.asarray(estimand.elasticity(probabilities) + member * power)
+
+        if isinstance(self.scores, IndexScores):
+            return self.scores.pull_back_with(sensitivity, elasticity, self.member)
         if isinstance(self.scores, KnownScores):
             return None
         return self.scores.pull_back(sensitivity, map_rows(elasticity, self.scores.probabilities, self.member))

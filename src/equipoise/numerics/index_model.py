@@ -7,7 +7,7 @@ import numpy as np
 
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, multiply
-from equipoise.numerics.blocks import PILOT_ROWS, Matrix
+from equipoise.numerics.blocks import PILOT_ROWS, Matrix, RowFunction, Summand
 from equipoise.numerics.lasso import Lasso
 from equipoise.numerics.linear import independent_columns, invert, restrict
 from equipoise.numerics.newton import Metric, Smooth, Solution, descend
@@ -15,6 +15,8 @@ from equipoise.numerics.products import cross, gram, linear_index
 from equipoise.numerics.sparse import Sparse
 from equipoise.numerics.stages import add
 from equipoise.numerics.threads import serial_blas
+
+MAX_FUSED = 64  # Up to this many coefficients, a Hessian costs less than another pass over a dear matrix.
 
 
 class RowLoss(Protocol):
@@ -71,6 +73,21 @@ class MeanLoss:
         return derivatives.reshape(*derivatives.shape[:-2], -1)
 
     def value_and_gradient(self, coefficients: Array) -> tuple[Array, Array]:
+        return self._first_order(coefficients, *self._sum(self._slope_sums(coefficients)))
+
+    def hessian(self, coefficients: Array) -> Array:
+        return self._second_order(*self._sum(self._curvature_sums(coefficients)))
+
+    def expansion(self, coefficients: Array) -> tuple[Array, Array, Array]:
+        """The value, the gradient and the Hessian, from one pass."""
+        slopes, curvatures = self._slope_sums(coefficients), self._curvature_sums(coefficients)
+        value, gradient, hessian = self._sum(lambda *block: (*slopes(*block), *curvatures(*block)))
+        return *self._first_order(coefficients, value, gradient), self._second_order(hessian)
+
+    def _sum(self, function: Summand) -> tuple[Array, ...]:
+        return self.matrix.sum(function, self.case_weights, *self.responses)
+
+    def _slope_sums(self, coefficients: Array) -> Summand:
         loss, beta = self.loss, self.by_index(coefficients)
 
         def sums(block: Array, case_weights: Array, *responses: Array) -> tuple[Array, Array]:
@@ -83,20 +100,24 @@ class MeanLoss:
             value, slope = weigh(value, case_weights), weigh(slope, case_weights)
             return value.sum(axis=(-2, -1)), cross(slope, block)
 
-        value, gradient = self.matrix.sum(sums, self.case_weights, *self.responses)
+        return sums
+
+    def _first_order(self, coefficients: Array, value: Array, gradient: Array) -> tuple[Array, Array]:
         value, gradient = value / self.total_weight, self.gather(gradient) / self.total_weight[..., None]
         if self.ridge is None:
             return value, gradient
         return value + 0.5 * np.vecdot(self.ridge * coefficients, coefficients), gradient + self.ridge * coefficients
 
-    def hessian(self, coefficients: Array) -> Array:
-        loss, beta = self.loss, self.by_index(coefficients)
+    def _curvature_sums(self, coefficients: Array) -> Summand:
+        loss, beta, n_indices = self.loss, self.by_index(coefficients), self.n_indices
 
         def sums(block: Array, case_weights: Array, *responses: Array) -> tuple[Array]:
             curvature = loss.curvature(linear_index(beta, block), *responses)
-            return (gram_by_index(as_matrices(curvature, self.n_indices), case_weights, block),)
+            return (gram_by_index(as_matrices(curvature, n_indices), case_weights, block),)
 
-        (hessian,) = self.matrix.sum(sums, self.case_weights, *self.responses)
+        return sums
+
+    def _second_order(self, hessian: Array) -> Array:
         hessian = hessian / self.total_weight[..., None, None]
         return hessian if self.ridge is None else hessian + self.ridge[..., None] * np.eye(hessian.shape[-1])
 
@@ -149,11 +170,15 @@ class IndexModel:
         θ depends on the model through one value a row: `sensitivity` (q, ..., n) is θ's derivative in that value,
         and `slopes` (..., k, n) is that value's derivative in the indices.
         """
+        return self.pull_back_with(sensitivity, lambda _, slopes: slopes, slopes)
 
-        def sums(block: Array, sensitivity: Array, slopes: Array) -> tuple[Array]:
-            return (cross(sensitivity[..., None, :] * slopes, block),)
+    def pull_back_with(self, sensitivity: Array, slopes: RowFunction, *rows: Array) -> Array:
+        """`pull_back`, with `slopes(block, *row_slices)` computed for each block, so that they are never held whole."""
 
-        return self.pull_back_coefficients(*self.objective.matrix.sum(sums, sensitivity, slopes))
+        def sums(block: Array, sensitivity: Array, *rows: Array) -> tuple[Array]:
+            return (cross(sensitivity[..., None, :] * slopes(block, *rows), block),)
+
+        return self.pull_back_coefficients(*self.objective.matrix.sum(sums, sensitivity, *rows))
 
     def pull_back_coefficients(self, sensitivity: Array) -> Array:
         """As `pull_back`, given ∂θ/∂β as (q, ..., k, columns). By the implicit function theorem it is
@@ -165,7 +190,8 @@ class IndexModel:
 
         def terms(block: Array, case_weights: Array, *responses: Array) -> Array:
             _, slope = loss.value_and_slope(linear_index(beta, block), *responses)
-            return np.asarray((linear_index(direction, block) * weigh(slope, case_weights)).sum(axis=-2))
+            moved = linear_index(direction, block) * weigh(slope, case_weights)
+            return np.asarray(moved[..., 0, :] if moved.shape[-2] == 1 else moved.sum(axis=-2))
 
         influence = objective.matrix.map(terms, objective.case_weights, *objective.responses)
         if (penalty := objective.penalty_slope(self.solution.coefficients)) is None:
@@ -186,8 +212,11 @@ def fit_index_model(
     """
     if origin is None:
         origin = objective.origin
+    fused = None
     if start is None:
         start = _pilot(objective, origin)
+        if start is not None and objective.matrix.dear and type(objective) is MeanLoss and origin.size <= MAX_FUSED:
+            fused = _Fused(objective)
     if start is None:
         coefficients, hessian = origin, objective.hessian(origin)
         free = _free_columns(objective, hessian)
@@ -198,7 +227,39 @@ def fit_index_model(
         metric = Smooth(invert(hessian, free) if start is None else start.inverse_hessian, free)
     else:
         metric = Lasso(hessian, free, objective.lasso)
-    return IndexModel(objective, descend(objective, coefficients, metric, objective.floor, early=early), free)
+    solution = descend(fused or objective, coefficients, metric, objective.floor, early=early, eager=bool(fused))
+    model = IndexModel(objective, solution, free)
+    if fused and (known := fused.hessian_near(solution.coefficients)) is not None:
+        vars(model)["hessian"] = known
+    return model
+
+
+@dataclass(eq=False)
+class _Fused:
+    """An objective that finds the Hessian in each pass for a gradient but the first, before which it has one."""
+
+    objective: MeanLoss
+    begun: bool = False
+    last: tuple[Array, Array] | None = None  # The coefficients, and the Hessian there.
+
+    def value_and_gradient(self, coefficients: Array) -> tuple[Array, Array]:
+        if not self.begun:
+            self.begun = True
+            return self.objective.value_and_gradient(coefficients)
+        value, gradient, hessian = self.objective.expansion(coefficients)
+        self.last = coefficients, hessian
+        return value, gradient
+
+    def hessian(self, coefficients: Array) -> Array:
+        known = self.hessian_near(coefficients)
+        return self.objective.hessian(coefficients) if known is None else known
+
+    def hessian_near(self, coefficients: Array) -> Array | None:
+        """The last one, if it was found where the indices are within 1e-11 of these."""
+        if self.last is None:
+            return None
+        step, hessian = coefficients - self.last[0], self.last[1]
+        return hessian if step @ hessian @ step < 1e-22 else None
 
 
 def _free_columns(objective: MeanLoss, hessian: Array) -> Mask:

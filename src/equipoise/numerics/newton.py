@@ -89,9 +89,18 @@ def minimise(objective: Objective, start: Array, free: Mask, inverse_hessian: Ar
 
 @np.errstate(all="ignore")
 def descend(
-    objective: Objective, start: Array, metric: Metric, floor: Array | float = -np.inf, *, early: bool = False
+    objective: Objective,
+    start: Array,
+    metric: Metric,
+    floor: Array | float = -np.inf,
+    *,
+    early: bool = False,
+    eager: bool = False,
 ) -> Solution:
-    """Minimise the objective plus the metric's rough part. A value below `floor` proves that there is no minimum."""
+    """Minimise the objective plus the metric's rough part. A value below `floor` proves that there is no minimum.
+
+    `eager` takes an exact Hessian at every step but the first, for an objective that has it at no further cost.
+    """
 
     def evaluate(coefficients: Array) -> tuple[Array, Array]:
         value, gradient = objective.value_and_gradient(coefficients)
@@ -101,7 +110,7 @@ def descend(
     coefficients = np.broadcast_to(start, gradient.shape)
     # An exact Hessian is wanted when a step leaves more than this share of the decrement. A batch is more patient,
     # because its gradients share one matrix product and its Hessians do not.
-    slow = 0.2 if value.ndim else 0.04
+    slow = np.finfo(float).tiny if eager else 0.2 if value.ndim else 0.04
     active = np.isfinite(value)
     converged = levelled = was_exact = np.zeros(value.shape, bool)
     previous = np.full(value.shape, np.inf)

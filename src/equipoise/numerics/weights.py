@@ -40,9 +40,14 @@ class AnalysisWeights:
 
     def influence(self, sensitivity: Sensitivity, *, fixed: bool = False) -> Array:
         """∂θ/∂log c as (q, ..., n). With `fixed`, as if the weights and the target had been known."""
-        total = add((sensitivity.weight, sensitivity.target, sensitivity.case))
-        for stage, on_stage in ((self.factor, sensitivity.weight), (self.tilt, sensitivity.target)):
-            if on_stage is not None and not fixed:
-                total = add((total, stage.pull_back(on_stage)))
+        total = add(self.influence_terms(sensitivity, fixed=fixed))
         assert total is not None, "an estimate depends on something"
         return total
+
+    def influence_terms(self, sensitivity: Sensitivity, *, fixed: bool = False) -> list[Array]:
+        """The terms that add up to `influence`."""
+        terms = [sensitivity.weight, sensitivity.target, sensitivity.case]
+        for stage, on_stage in ((self.factor, sensitivity.weight), (self.tilt, sensitivity.target)):
+            if on_stage is not None and not fixed:
+                terms.append(stage.pull_back(on_stage))
+        return [term for term in terms if term is not None]

@@ -73,8 +73,6 @@ def read_columns(
     table: Table, options: WeightOptions, formulas: list[Formula], others: tuple[str, ...], eligible: Mask | None
 ) -> tuple[Scope, Array]:
     """The columns that these formulas and options name, with the rule for missing values applied; and case weights."""
-    if type(options) is not WeightOptions:
-        table.require_memory("Weighting over time")
     responses = [formula.response for formula in formulas if formula.response is not None]
     essential = [*responses, *others, *([] if options.by is None else [options.by])]
     keys = [name for name in (options.cluster, options.strata, options.id) if name is not None]

@@ -16,7 +16,7 @@ from equipoise.inference.intervals import Estimates
 from equipoise.inference.percentiles import BootstrapEstimates
 from equipoise.inference.pooling import PooledEstimates
 from equipoise.inference.resampling import Resampling
-from equipoise.inference.variance import covariance, degrees_of_freedom, unit_influence
+from equipoise.inference.variance import covariance_of_sum, degrees_of_freedom, unit_influence
 from equipoise.numerics.arrays import Array, ratio
 from equipoise.numerics.threads import serial_blas
 from equipoise.numerics.weights import AnalysisWeights
@@ -94,7 +94,7 @@ def estimate(analysis: Analysis, estimator: Estimator, se: Any, point: Estimate 
     point, clusters = point or estimator(analysis.weights), analysis.clusters
     if isinstance(se, Bootstrap) or se == "bootstrap":
         return _bootstrap(analysis, estimator, point, se if isinstance(se, Bootstrap) else Bootstrap())
-    variance = covariance(point.influence(fixed=se == "fixed"), clusters)
+    variance = covariance_of_sum(point.weights.influence_terms(point.sensitivity(), fixed=se == "fixed"), clusters)
     if se == "fixed":
         description = "fixed, which takes the weights as known"
     else:

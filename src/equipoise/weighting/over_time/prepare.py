@@ -35,6 +35,7 @@ MAX_SEPARATE_PERIODS = 1_000
 
 def prepare_over_time(table: Table, options: OverTimeOptions, eligible: Mask | None = None) -> OverTimeRecipe:
     """Units with a row that is not `eligible` are left out."""
+    table.require_memory("Weighting over time")
     method, formula = resolve_method(options.method), options.model()
     if method.name in WITHOUT_SCORES:
         raise OptionError(
