@@ -6,7 +6,7 @@ Each gives covariates, the true score, and each row's mean outcome with and with
 import numpy as np
 from scipy.special import expit
 
-from equipoise.studies.scenarios import kang_schafer
+from equipoise.studies.simulating.scenarios import kang_schafer
 
 
 def _observe(rng, covariates, score, untreated, effect, noise=1.0):

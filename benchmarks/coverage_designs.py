@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 import equipoise as eq
-from equipoise.studies.performance import performance
-from equipoise.studies.scenarios import assign, two_covariates
+from equipoise.studies.simulating.performance import performance
+from equipoise.studies.simulating.scenarios import assign, two_covariates
 
 KINDS = ("fixed", "sandwich", "averaged", "bias_aware")
 DRAWS = {200: 2_000, 1_000: 2_000, 5_000: 1_000}

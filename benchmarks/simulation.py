@@ -10,9 +10,9 @@ from harness import race
 from scipy.optimize import minimize
 from sklearn.linear_model import LogisticRegression
 
-from equipoise.studies.performance import performance
-from equipoise.studies.scenarios import two_covariates
-from equipoise.studies.simulation import simulate
+from equipoise.studies.simulating.performance import performance
+from equipoise.studies.simulating.scenarios import two_covariates
+from equipoise.studies.simulating.simulation import simulate
 
 KINDS = ("fixed", "sandwich", "averaged")
 SIGNS = np.array([[-1.0], [1.0]])

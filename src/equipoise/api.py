@@ -23,31 +23,31 @@ from equipoise.methods.learning.splines import Splines
 from equipoise.methods.sbw import SBW
 from equipoise.methods.stratify import Stratify
 from equipoise.report.figure import Figure
-from equipoise.studies.compare import compare
-from equipoise.studies.comparison import MethodComparison
-from equipoise.studies.simulation import Simulation, simulate
-from equipoise.weighting.balance import Balance
-from equipoise.weighting.by_score import BalanceByScore
-from equipoise.weighting.candidates import Candidates
-from equipoise.weighting.e_value import EValue
-from equipoise.weighting.effect import Effect, Effects
-from equipoise.weighting.fit_and_balance import FitAndBalance
-from equipoise.weighting.imputation import PooledWeighting
-from equipoise.weighting.influence import Influence
+from equipoise.studies.comparing.compare import compare
+from equipoise.studies.comparing.comparison import MethodComparison
+from equipoise.studies.simulating.simulation import Simulation, simulate
+from equipoise.weighting.estimation.effect import Effect, Effects
+from equipoise.weighting.estimation.presenting import JointTest
+from equipoise.weighting.estimation.uncertainty import Bootstrap
+from equipoise.weighting.imputed.weighting import PooledWeighting
 from equipoise.weighting.over_time.balance import BalanceOverTime
 from equipoise.weighting.over_time.periods import Periods
 from equipoise.weighting.over_time.structural import StructuralModel
 from equipoise.weighting.over_time.weighting import WeightingOverTime, weight_over_time
-from equipoise.weighting.overlap import Overlap
-from equipoise.weighting.predictions import Comparison, Predictions
-from equipoise.weighting.presenting import JointTest
-from equipoise.weighting.regression import Regression
-from equipoise.weighting.sensitivity import SensitivityAnalysis
+from equipoise.weighting.regression.predictions import Comparison, Predictions
+from equipoise.weighting.regression.result import Regression
+from equipoise.weighting.robustness.e_value import EValue
+from equipoise.weighting.robustness.influence import Influence
+from equipoise.weighting.robustness.sensitivity import SensitivityAnalysis
 from equipoise.weighting.survival.contrasts import SurvivalEffect
 from equipoise.weighting.survival.result import Survival
-from equipoise.weighting.table_one import TableOne
 from equipoise.weighting.trace import Trace, trace
-from equipoise.weighting.uncertainty import Bootstrap
+from equipoise.weighting.views.balance import Balance
+from equipoise.weighting.views.by_score import BalanceByScore
+from equipoise.weighting.views.candidates import Candidates
+from equipoise.weighting.views.fit_and_balance import FitAndBalance
+from equipoise.weighting.views.overlap import Overlap
+from equipoise.weighting.views.table_one import TableOne
 from equipoise.weighting.weighting import Weighting, weight
 
 __all__ = [

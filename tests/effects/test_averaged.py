@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 
 import equipoise as eq
 from equipoise.inference.intervals import jacobian
-from equipoise.studies.scenarios import two_covariates
-from equipoise.weighting import errors_compared
+from equipoise.studies.simulating.scenarios import two_covariates
+from equipoise.weighting.estimation import errors_compared
 
 from support import FORMULA, load
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import equipoise as eq
-from equipoise.studies.scenarios import two_covariates
+from equipoise.studies.simulating.scenarios import two_covariates
 
 from support import FORMULA, load
 

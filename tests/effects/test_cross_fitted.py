@@ -8,7 +8,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import equipoise as eq
 from equipoise.methods.folds import make_folds
-from equipoise.studies.scenarios import kang_schafer
+from equipoise.studies.simulating.scenarios import kang_schafer
 
 from support import FORMULA, TERMS, load
 

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from equipoise.studies.cohort import simulate_cohort
+from equipoise.studies.simulating.cohort import simulate_cohort
 
 
 @pytest.fixture(scope="session")

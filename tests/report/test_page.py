@@ -12,9 +12,9 @@ import equipoise as eq
 from equipoise.cli.main import main
 from equipoise.report.page import Record, render_page
 from equipoise.report.summary import Grid, Summary
-from equipoise.studies.cohort import FORMULA
-from equipoise.weighting import panels
-from equipoise.weighting.report import report_html
+from equipoise.studies.simulating.cohort import FORMULA
+from equipoise.weighting.reporting import panels
+from equipoise.weighting.reporting.report import report_html
 
 from support import cell
 

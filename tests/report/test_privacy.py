@@ -13,7 +13,7 @@ from hypothesis.extra.numpy import arrays
 import equipoise as eq
 from equipoise.cli.main import main
 from equipoise.diagnostics.small_cells import merge_bins, tiles
-from equipoise.weighting.report import report_html
+from equipoise.weighting.reporting.report import report_html
 
 N = 600
 ROW = pl.int_range(pl.len())
@@ -252,7 +252,7 @@ def test_a_level_that_trimming_emptied_is_not_named(patients):
 
 
 def test_of_many_covariates_the_worst_before_and_after_are_reported(patients, monkeypatch):
-    monkeypatch.setattr("equipoise.weighting.disclosure.MAX_COVARIATES", 2)
+    monkeypatch.setattr("equipoise.weighting.reporting.disclosure.MAX_COVARIATES", 2)
     w = eq.weight(patients, "treat ~ female + spent + y + age", method=eq.Scores("score"))
     page, columns = report_html(w), w.balance().columns
     worst = {columns["covariate"][np.abs(columns[name]).argmax()] for name in ("smd", "smd_before")}

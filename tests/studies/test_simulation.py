@@ -8,9 +8,9 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import equipoise as eq
-from equipoise.studies import performance, simulation
-from equipoise.studies.draws import TOGETHER
-from equipoise.studies.scenarios import kang_schafer, two_covariates
+from equipoise.studies.simulating import performance, simulation
+from equipoise.studies.simulating.draws import TOGETHER
+from equipoise.studies.simulating.scenarios import kang_schafer, two_covariates
 
 from support import FORMULA, cell, load
 

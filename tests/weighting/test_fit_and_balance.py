@@ -9,7 +9,7 @@ from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 from statsmodels.stats.proportion import proportion_confint
 
 import equipoise as eq
-from equipoise.weighting import fit_and_balance
+from equipoise.weighting.views import fit_and_balance
 
 from support import FORMULA, cell
 
@@ -77,7 +77,7 @@ def test_ks_is_that_of_the_balance_table_and_each_stage_names_its_own_worst(coho
 def test_of_very_many_columns_the_least_balanced_are_looked_at_further(cohort, monkeypatch):
     w = eq.weight(cohort, FORMULA)
     whole = w.fit_and_balance()
-    monkeypatch.setattr("equipoise.weighting.fit_and_balance.MAX_COLUMNS", 2)
+    monkeypatch.setattr("equipoise.weighting.views.fit_and_balance.MAX_COLUMNS", 2)
     view = w.fit_and_balance()
     assert after(view, "means") == after(whole, "means")
     assert "only the 2 least balanced" in view.notes[-1]

@@ -12,7 +12,7 @@ from scipy.special import expit
 import equipoise as eq
 from equipoise.effects.bounds import Bounds
 from equipoise.effects.e_values import e_values, risk_ratio_of_hazards
-from equipoise.weighting.contrast_labels import cells_of
+from equipoise.weighting.robustness.contrast_labels import cells_of
 
 from support import FORMULA, TERMS, assert_influence_matches_nudges, load
 

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from equipoise.studies.compare import DEFAULT_METHODS
+    from equipoise.studies.comparing.compare import DEFAULT_METHODS
     from equipoise.studies.running import run_study
     from equipoise.studies.study import make_study
 

@@ -49,7 +49,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from equipoise.data.files import read
     from equipoise.report.output import csv_text, write_files
     from equipoise.studies.records import table_rows, to_json
-    from equipoise.studies.simulation import simulate
+    from equipoise.studies.simulating.simulation import simulate
     from equipoise.weighting.weighting import weight
 
     scenario: Any = arguments.scenario

@@ -11,9 +11,9 @@ from equipoise.report.page import Result
 from equipoise.report.summary import Facts, Paragraph, Summary
 from equipoise.studies.questions import KINDS, Question, RegressionFollowUp
 from equipoise.studies.records import table_rows
-from equipoise.weighting.effect import Effect
-from equipoise.weighting.presenting import JointTest
-from equipoise.weighting.regression import Regression
+from equipoise.weighting.estimation.effect import Effect
+from equipoise.weighting.estimation.presenting import JointTest
+from equipoise.weighting.regression.result import Regression
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,10 @@ import numpy as np
 
 from equipoise.data.tables import make_frame
 from equipoise.report.summary import Grid, Paragraph, Summary, number
-from equipoise.studies.cohort import FORMULA, simulate_cohort
 from equipoise.studies.questions import make_question
 from equipoise.studies.results import Results
 from equipoise.studies.running import run_study
+from equipoise.studies.simulating.cohort import FORMULA, simulate_cohort
 from equipoise.studies.study import ReportOptions, Study
 from equipoise.weighting.options import WeightOptions
 from equipoise.weighting.weighting import weight

@@ -10,13 +10,13 @@ from equipoise.methods.learning.learner import choices
 from equipoise.report.page import Section
 from equipoise.studies.records import table_rows
 from equipoise.studies.study import ReportOptions
-from equipoise.weighting.effect import Effect
-from equipoise.weighting.imputation import PooledWeighting
+from equipoise.weighting.estimation.effect import Effect
+from equipoise.weighting.imputed.weighting import PooledWeighting
 from equipoise.weighting.over_time.describe import row_columns as period_row_columns
 from equipoise.weighting.over_time.report import report_over_time
 from equipoise.weighting.over_time.weighting import WeightingOverTime
-from equipoise.weighting.report import report_html
-from equipoise.weighting.row_table import row_columns
+from equipoise.weighting.reporting.report import report_html
+from equipoise.weighting.views.row_table import row_columns
 from equipoise.weighting.weighting import Weighting
 
 AnyWeighting = Weighting | WeightingOverTime | PooledWeighting

@@ -7,8 +7,8 @@ from typing import Any
 from equipoise.data.formula import parse_formula, parse_terms
 from equipoise.errors import OptionError
 from equipoise.studies.settings import check_arguments, check_keys, parameter_names
+from equipoise.weighting.estimation.uncertainty import Bootstrap
 from equipoise.weighting.over_time.weighting import WeightingOverTime
-from equipoise.weighting.uncertainty import Bootstrap
 from equipoise.weighting.weighting import Weighting
 
 KINDS = {"effects": "effect", "regressions": "regress", "survival": "survival"}  # Each section's method.

@@ -11,7 +11,7 @@ from equipoise.report.page import Record, Result, Section
 from equipoise.report.summary import Summary
 from equipoise.studies.answers import Answer
 from equipoise.studies.checks import CheckResult, checks_summary
-from equipoise.studies.comparison import MethodComparison
+from equipoise.studies.comparing.comparison import MethodComparison
 from equipoise.studies.designs import AnyWeighting, design_page, design_record, design_tables
 from equipoise.studies.provenance import provenance
 from equipoise.studies.records import table_rows, to_json

@@ -13,11 +13,11 @@ from equipoise.errors import FitError, OptionError
 from equipoise.methods.learning.candidates import about
 from equipoise.numerics.arrays import Mask
 from equipoise.studies.answers import answer
-from equipoise.studies.compare import EFFECT_OPTIONS, compare_weightings, fit_alternatives, read_alternative
-from equipoise.studies.comparison import MethodComparison
+from equipoise.studies.comparing.compare import EFFECT_OPTIONS, compare_weightings, fit_alternatives, read_alternative
+from equipoise.studies.comparing.comparison import MethodComparison
 from equipoise.studies.results import Results
 from equipoise.studies.study import Study
-from equipoise.weighting.imputation import weight_imputed
+from equipoise.weighting.imputed.weighting import weight_imputed
 from equipoise.weighting.options import WeightOptions
 from equipoise.weighting.over_time.options import OverTimeOptions
 from equipoise.weighting.over_time.weighting import fit_over_time

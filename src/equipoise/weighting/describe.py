@@ -12,10 +12,10 @@ from equipoise.diagnostics.verdict import Verdict
 from equipoise.errors import count, listing
 from equipoise.report.summary import Facts, Grid, Summary, fixed, number
 from equipoise.weighting.analysis import PointAnalysis
-from equipoise.weighting.balance import Balance, check_balance, verdict_part
-from equipoise.weighting.candidates import candidate_parts
-from equipoise.weighting.overlap import Overlap
 from equipoise.weighting.recipe import CENSORING
+from equipoise.weighting.views.balance import Balance, check_balance, verdict_part
+from equipoise.weighting.views.candidates import candidate_parts
+from equipoise.weighting.views.overlap import Overlap
 
 _CHECKED = ("smd", "variance_ratio")
 

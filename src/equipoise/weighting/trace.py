@@ -18,7 +18,7 @@ from equipoise.methods.numbers import check_number
 from equipoise.numerics.arrays import Array, Codes, Mask, read_only
 from equipoise.numerics.moments import group_sums
 from equipoise.report.summary import Grid, Paragraph, Part, Printable, Summary
-from equipoise.weighting.outcomes import read_outcome
+from equipoise.weighting.estimation.outcomes import read_outcome
 from equipoise.weighting.weighting import Weighting
 
 N_SHOWN = 10

@@ -17,29 +17,29 @@ from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, read_only
 from equipoise.report.summary import Printable, Summary
 from equipoise.weighting.analysis import PointAnalysis
-from equipoise.weighting.balance import Balance, check_balance
-from equipoise.weighting.by_score import BalanceByScore, balance_by_score
-from equipoise.weighting.candidates import Candidates
 from equipoise.weighting.describe import describe_weighting, judge
-from equipoise.weighting.effect import Effect, Effects
-from equipoise.weighting.estimating import estimate_effects
-from equipoise.weighting.fit_and_balance import FitAndBalance, fit_and_balance
-from equipoise.weighting.imputation import PooledWeighting, weight_imputed
-from equipoise.weighting.learnt_adjustment import read_learner
+from equipoise.weighting.estimation.effect import Effect, Effects
+from equipoise.weighting.estimation.estimating import estimate_effects
+from equipoise.weighting.estimation.learnt_adjustment import read_learner
+from equipoise.weighting.imputed.weighting import PooledWeighting, weight_imputed
 from equipoise.weighting.options import WeightOptions
-from equipoise.weighting.overlap import Overlap
-from equipoise.weighting.paragraph import methods_paragraph
-from equipoise.weighting.plots import Plots
 from equipoise.weighting.prepare import prepare
 from equipoise.weighting.recipe import Recipe
-from equipoise.weighting.regress import regress
-from equipoise.weighting.regression import Regression
-from equipoise.weighting.report import write_report
-from equipoise.weighting.row_table import row_columns, scores_by_row
+from equipoise.weighting.regression.regress import regress
+from equipoise.weighting.regression.result import Regression
+from equipoise.weighting.reporting.paragraph import methods_paragraph
+from equipoise.weighting.reporting.plots import Plots
+from equipoise.weighting.reporting.report import write_report
 from equipoise.weighting.survival.point import survival
 from equipoise.weighting.survival.result import Survival
-from equipoise.weighting.table_one import TableOne, table_one
 from equipoise.weighting.trimming import Trim, Truncation
+from equipoise.weighting.views.balance import Balance, check_balance
+from equipoise.weighting.views.by_score import BalanceByScore, balance_by_score
+from equipoise.weighting.views.candidates import Candidates
+from equipoise.weighting.views.fit_and_balance import FitAndBalance, fit_and_balance
+from equipoise.weighting.views.overlap import Overlap
+from equipoise.weighting.views.row_table import row_columns, scores_by_row
+from equipoise.weighting.views.table_one import TableOne, table_one
 
 
 @overload

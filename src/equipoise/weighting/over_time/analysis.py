@@ -23,7 +23,7 @@ from equipoise.weighting.over_time.options import OverTimeOptions
 from equipoise.weighting.over_time.recipe import TREATMENT, OverTimeFit, OverTimeRecipe
 from equipoise.weighting.over_time.tables import as_read_by
 from equipoise.weighting.recipe import CENSORING
-from equipoise.weighting.redaction import rare_labels
+from equipoise.weighting.reporting.redaction import rare_labels
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,9 +15,9 @@ from equipoise.diagnostics.verdict import MAX_SMD, Finding, Verdict, beyond
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes, ratio
 from equipoise.report.summary import Grid, Paragraph, Printable, Summary, fixed
-from equipoise.weighting.balance import verdict_part
 from equipoise.weighting.over_time.analysis import OverTimeAnalysis
 from equipoise.weighting.over_time.recipe import TREATMENT
+from equipoise.weighting.views.balance import verdict_part
 
 FALSE_ALARMS = 0.05  # The chance that randomised treatments would fail in some cell.
 

@@ -15,11 +15,11 @@ from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes, Mask
 from equipoise.numerics.moments import weighted_quantiles
 from equipoise.report.summary import Grid, Paragraph, Printable, Summary, fixed, number
-from equipoise.weighting.balance import verdict_part
 from equipoise.weighting.over_time.analysis import OverTimeAnalysis
 from equipoise.weighting.over_time.balance import BalanceOverTime
 from equipoise.weighting.over_time.choice import BY_DESIGN
 from equipoise.weighting.recipe import CENSORING
+from equipoise.weighting.views.balance import verdict_part
 
 MAX_DRIFT = 0.2  # Of a stabilised weight's mean from 1.
 

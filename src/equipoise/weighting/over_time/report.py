@@ -13,15 +13,15 @@ from equipoise.diagnostics.small_cells import SMALLEST_CELL, has_small
 from equipoise.report.figure import Figure
 from equipoise.report.page import Result, Section, render_page
 from equipoise.report.summary import Facts, Paragraph, Part, Summary
-from equipoise.weighting.balance import verdict_part
 from equipoise.weighting.over_time.analysis import OverTimeAnalysis
 from equipoise.weighting.over_time.describe import design_facts
 from equipoise.weighting.over_time.periods import Periods
 from equipoise.weighting.over_time.plots import PlotsOverTime
 from equipoise.weighting.over_time.structural import StructuralModel
 from equipoise.weighting.over_time.survival import ModelledSurvival
-from equipoise.weighting.redaction import redact
+from equipoise.weighting.reporting.redaction import redact
 from equipoise.weighting.survival.result import Survival
+from equipoise.weighting.views.balance import verdict_part
 
 
 def report_over_time(periods: Periods, sections: Sequence[Section] = ()) -> str:

@@ -15,16 +15,16 @@ from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Codes, Mask, constant
 from equipoise.numerics.blocks import InMemory, Matrix
 from equipoise.report.summary import Summary
-from equipoise.weighting.balance import verdict_part
+from equipoise.weighting.estimation.uncertainty import estimate
 from equipoise.weighting.over_time.analysis import OverTimeAnalysis
 from equipoise.weighting.over_time.describe import late_starts
 from equipoise.weighting.over_time.periods import Periods
 from equipoise.weighting.over_time.regimes import Counterfactual, Regimes, read_regimes
-from equipoise.weighting.predictions import Comparison, Predictions
-from equipoise.weighting.regress import arms_as_factor, make_coefficients
-from equipoise.weighting.regression import Context, Regression, fit_regression
-from equipoise.weighting.settings import MAX_SETTINGS
-from equipoise.weighting.uncertainty import estimate
+from equipoise.weighting.regression.predictions import Comparison, Predictions
+from equipoise.weighting.regression.regress import arms_as_factor, make_coefficients
+from equipoise.weighting.regression.result import Context, Regression, fit_regression
+from equipoise.weighting.regression.settings import MAX_SETTINGS
+from equipoise.weighting.views.balance import verdict_part
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -25,8 +25,9 @@ from equipoise.numerics.arrays import Array, Mask
 from equipoise.numerics.threads import serial_blas
 from equipoise.report.summary import Paragraph, Summary
 from equipoise.report.time_charts import round_times
-from equipoise.weighting.balance import verdict_part
-from equipoise.weighting.outcomes import MISSING_OUTCOME
+from equipoise.weighting.estimation.outcomes import MISSING_OUTCOME
+from equipoise.weighting.estimation.presenting import JointTest
+from equipoise.weighting.estimation.uncertainty import check_se
 from equipoise.weighting.over_time.analysis import OverTimeAnalysis
 from equipoise.weighting.over_time.describe import late_starts
 from equipoise.weighting.over_time.periods import Periods
@@ -37,11 +38,10 @@ from equipoise.weighting.over_time.structural import (
     structural_design,
     structural_notes,
 )
-from equipoise.weighting.presenting import JointTest
-from equipoise.weighting.regress import make_coefficients
+from equipoise.weighting.regression.regress import make_coefficients
 from equipoise.weighting.survival.contrasts import SurvivalEffect
 from equipoise.weighting.survival.result import Points, Survival
-from equipoise.weighting.uncertainty import check_se
+from equipoise.weighting.views.balance import verdict_part
 
 MODELS = {"logistic": "pooled logistic", "cox": "Cox"}
 MOST_MARKS = 6

@@ -17,7 +17,6 @@ from equipoise.numerics.arrays import Array, Mask, read_only
 from equipoise.report.output import write_files
 from equipoise.report.page import Section
 from equipoise.report.summary import Facts, Printable, Summary
-from equipoise.weighting.balance import verdict_part
 from equipoise.weighting.over_time.analysis import OverTimeAnalysis
 from equipoise.weighting.over_time.balance import BalanceOverTime, check_balance_over_time
 from equipoise.weighting.over_time.describe import coefficient_columns, design_facts, row_columns, scores_by_row
@@ -30,6 +29,7 @@ from equipoise.weighting.over_time.structural import StructuralModel, regress_ov
 from equipoise.weighting.over_time.survival import survival_over_time
 from equipoise.weighting.survival.result import Survival
 from equipoise.weighting.trimming import Truncation
+from equipoise.weighting.views.balance import verdict_part
 
 
 def weight_over_time(

@@ -13,8 +13,8 @@ from equipoise.inference.intervals import Estimates, Intervals, wald_intervals
 from equipoise.lazy import cached_property
 from equipoise.numerics.weights import AnalysisWeights
 from equipoise.report.summary import Facts, Grid, Summary
-from equipoise.weighting.e_value import EValue
-from equipoise.weighting.presenting import ContrastTable, interval_cells
+from equipoise.weighting.estimation.presenting import ContrastTable, interval_cells
+from equipoise.weighting.robustness.e_value import EValue
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,7 @@ from equipoise.numerics.threads import serial_blas
 from equipoise.report.time_charts import round_times
 from equipoise.weighting.analysis import PointAnalysis
 from equipoise.weighting.describe import judge
-from equipoise.weighting.outcomes import (
+from equipoise.weighting.estimation.outcomes import (
     MISSING_OUTCOME,
     check_outcome,
     read_numeric_outcome,
@@ -31,8 +31,8 @@ from equipoise.weighting.outcomes import (
     refuse_unadjusted_numerator,
     target_fact,
 )
+from equipoise.weighting.estimation.uncertainty import check_se
 from equipoise.weighting.survival.result import Survival
-from equipoise.weighting.uncertainty import check_se
 
 MAX_CAUSES = 50
 

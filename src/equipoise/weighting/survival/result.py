@@ -24,11 +24,11 @@ from equipoise.numerics.arrays import Array
 from equipoise.report.figure import Figure
 from equipoise.report.summary import Facts, Grid, Paragraph, Printable, Summary, number
 from equipoise.report.time_charts import survival_plot
-from equipoise.weighting.balance import verdict_part
-from equipoise.weighting.presenting import JointTest, ranges
+from equipoise.weighting.estimation.presenting import JointTest, ranges
+from equipoise.weighting.estimation.uncertainty import Analysis, estimate
 from equipoise.weighting.survival.contrasts import Reading, SurvivalEffect, risk_intervals
 from equipoise.weighting.survival.points import along_curve, without_small_steps
-from equipoise.weighting.uncertainty import Analysis, estimate
+from equipoise.weighting.views.balance import verdict_part
 
 # Each point of a band costs a pass over the rows, so a large table gets fewer.
 MIN_BAND_TIMES, MAX_BAND_TIMES, MAX_BOOTSTRAP_TIMES = 20, 1_000, 50

@@ -1,0 +1,1 @@
+"""Several weightings of one table, side by side."""

@@ -1,0 +1,1 @@
+"""Repeated draws from populations whose truth is known."""

@@ -1,0 +1,1 @@
+"""From a weighting and an outcome to an effect with its error."""

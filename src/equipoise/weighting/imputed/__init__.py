@@ -1,0 +1,1 @@
+"""Multiply imputed tables."""

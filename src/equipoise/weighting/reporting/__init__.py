@@ -1,0 +1,1 @@
+"""A weighting's figures, its report, and what a report may disclose."""

@@ -1,0 +1,1 @@
+"""What could overturn an effect: unmeasured confounding, or a few rows."""
