@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint api
 
 demo: .venv/installed
 	$(BIN)/equipoise demo
@@ -14,6 +14,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+api: .venv/installed
+	PYTHONUTF8=1 $(BIN)/python tools/build_api.py > docs/api.md
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,5 +1,6 @@
 """Energy and kernel balancing, strata of the score, three arms, and doses."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 
@@ -79,7 +80,7 @@ def flags(treatment: str, *more: str) -> Callable[[Case], list[str]]:
 def feature(name: str, treatment: str, method: str, peers: dict, options: dict | None = None, **sizes: int) -> Feature:
     """Weights alone."""
     options = options or {}
-    words = [word for option, value in options.items() for word in ("--option", f"{option}={value}")]
+    words = [word for option, value in options.items() for word in ("--option", f"{option}={json.dumps(value)}")]
     ours = partial(weights, treatment, {"name": method, **options})
     return Feature(name, ours, peers, flags(treatment, "--method", method, *words), **sizes)
 

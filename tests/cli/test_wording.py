@@ -11,6 +11,7 @@ from support import REFERENCE
     [
         ('Use estimand="ATO".', "Use --estimand ATO.", 'Use estimand = "ATO".'),
         ("Pass treated='new drug' or so", "Pass --treated 'new drug' or so", "Pass treated = 'new drug' or so"),
+        ('Use se="fixed" or "bootstrap".', "Use --se fixed or bootstrap.", 'Use se = "fixed" or "bootstrap".'),
         ("Pass stabilize=True.", "Pass --stabilize.", "Pass stabilize = true."),
         ("Pass pooled=False.", "Pass --per-period.", "Pass pooled = false."),
         ("Try tolerance=0.02.", "Try --option tolerance=0.02.", "Try tolerance = 0.02."),

@@ -158,7 +158,7 @@ def test_a_doubtful_date_needs_the_option(column_of):
     assert column_of(["03/04/2020"], date_format="%d/%m/%Y").labels() == [date(2020, 4, 3)]
 
 
-@pytest.mark.parametrize("stray", ["unknown", "12%", "<5"])
+@pytest.mark.parametrize("stray", ["unknown", "12%", "<5", "\N{FULLWIDTH DIGIT FOUR}9.0"])
 def test_a_stray_word_does_not_make_a_factor(stray, tmp_path):
     (tmp_path / "data.csv").write_bytes(with_cells(age=pl.col("age").cast(str).replace("49.0", stray)))
     with pytest.raises(eq.DataError, match="'age' holds numbers"):

@@ -17,6 +17,7 @@ AnyPart = TypeVar("AnyPart", bound=Part)
 _PYTHON = re.compile(
     r"(?<![^\s])(?:method=eq\.(?P<method>\w+)\((?P<option>[^()]*)\)|(?P<call>\w+)\((?P<inside>[^()]*)\)"
     r"""|(?P<name>[a-z_]+)=(?P<value>"[^"]*"|'[^']*'|-?\w+(?:\.\d+)?(?![\w(.]\w))?)"""
+    r"""(?P<others>(?<=")(?:(?:,| or) "\w+")+)?"""
 )
 _DROP = "Drop those rows before weighting"
 _SECTIONS = {"trim": "[trim]", "truncate": "[truncate]", "regress": "[[regressions]]", "weight_over_time": "time"}
@@ -66,7 +67,8 @@ def _as_flag(found: re.Match[str]) -> str:
             return flag
         if value == "False":
             return f"--no-{flag[2:]}"
-        return f"{flag} {shlex.quote(value[1:-1] if value[0] == value[-1] and not value[0].isalnum() else value)}"
+        bare = value[1:-1] if value[0] == value[-1] and not value[0].isalnum() else value
+        return f"{flag} {shlex.quote(bare)}" + (found["others"] or "").replace('"', "")
     if any(name == field.name for method in METHODS.values() for field in fields(method)):  # type: ignore[arg-type]
         return f"--option {_toml(found[0])}".replace('"', "")
     return found[0]

@@ -13,12 +13,12 @@ from equipoise.lazy import cached_property
 # "None" is not here: it is too often the name of a level.
 MISSING = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 
-_CODE = r"^(0\d+|\d{16,})$"  # Leading zeros, or more digits than a float holds: an id, not an amount.
+_CODE = r"^(0[0-9]+|[0-9]{16,})$"  # Leading zeros, or more digits than a float holds: an id, not an amount.
 _NUMBER = {
-    ".": r"^[-+]?((\d{1,3}([, '\u{a0}\u{202f}]\d{3})+|\d+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?$",
-    ",": r"^[-+]?((\d{1,3}([. '\u{a0}\u{202f}]\d{3})+|\d+)(,\d*)?|,\d+)([eE][-+]?\d+)?$",
+    ".": r"^[-+]?(([0-9]{1,3}([, '\u{a0}\u{202f}][0-9]{3})+|[0-9]+)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?$",
+    ",": r"^[-+]?(([0-9]{1,3}([. '\u{a0}\u{202f}][0-9]{3})+|[0-9]+)(,[0-9]*)?|,[0-9]+)([eE][-+]?[0-9]+)?$",
 }
-_THOUSAND_OR_NOT = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_THOUSAND_OR_NOT = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _DATES = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
     *("%d %B %Y", "%d-%B-%Y", "%d%B%Y", "%B %d, %Y", "%B %d %Y", "%d.%m.%y", "%d/%m/%y", "%m/%d/%y", "%d-%B-%y"),
@@ -67,7 +67,7 @@ class TextTable(PolarsTable):
         if not marks:
             return None
         self._decisions[cells.name] = _describe_marks(cells, marks[0])
-        return cells.str.replace_all(rf"[^-+\deE{marks[0]}]", "").str.replace(",", ".").cast(pl.Float64)
+        return cells.str.replace_all(rf"[^-+0-9eE{marks[0]}]", "").str.replace(",", ".").cast(pl.Float64)
 
     @cached_property
     def _files_decimal(self) -> str | None:
@@ -121,7 +121,7 @@ def _fitting_marks(cells: pl.Series, missing_values: tuple[str, ...] = ()) -> li
 def _describe_marks(cells: pl.Series, decimal: str) -> str:
     found = {
         "decimal commas" if decimal == "," else "decimal points": cells.str.contains(decimal, literal=True).any(),
-        "thousands separators": cells.str.contains(rf"[^-+\deE{decimal}]").any(),
+        "thousands separators": cells.str.contains(rf"[^-+0-9eE{decimal}]").any(),
     }
     return " and ".join(words for words, present in found.items() if present)
 

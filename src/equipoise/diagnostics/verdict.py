@@ -51,6 +51,7 @@ class Verdict:
 
     @property
     def status(self) -> Literal["pass", "caution", "fail"]:
+        """`"pass"`, or the worst `level` of its `findings`: `"caution"` or `"fail"`."""
         levels = {finding.level for finding in self.findings}
         return "fail" if "fail" in levels else "caution" if levels else "pass"
 

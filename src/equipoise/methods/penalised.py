@@ -24,9 +24,9 @@ from equipoise.numerics.wide import fit_model
 
 PENALTIES = ("ridge", "lasso")
 
-_STEP = 10**-0.125  # From one strength on the path to the next.
+STEP = 10**-0.125  # From one strength on the path to the next.
 _MAX_STEPS = 56
-_PATIENCE = 4  # The path ends when this many strengths in a row have done no better.
+PATIENCE = 4  # The path ends when this many strengths in a row have done no better.
 _RIDGE_START = 1e3  # Times the strength at which a lasso's slopes are all 0. No ridge makes them so.
 
 
@@ -93,11 +93,11 @@ def _cross_validate(sample: Sample, likelihood: MeanLoss, penalty: Penalty, n_fo
         with np.errstate(invalid="ignore"):
             losses, _ = testing.value_and_gradient(model.solution.coefficients)
         loss = np.where(testing.total_weight > 0, losses * testing.total_weight, 0.0).sum(axis=0)
-        better = (loss < least) & model.solution.converged.all(axis=0) & (since < _PATIENCE)
+        better = (loss < least) & model.solution.converged.all(axis=0) & (since < PATIENCE)
         best, least, since = np.where(better, strength, best), np.where(better, loss, least), (since + 1) * ~better
-        if (since >= _PATIENCE).all():
+        if (since >= PATIENCE).all():
             break
-        strength = np.asarray(strength * _STEP)
+        strength = np.asarray(strength * STEP)
     return best
 
 

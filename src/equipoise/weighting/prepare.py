@@ -34,14 +34,7 @@ def prepare(table: Table, options: WeightOptions, eligible: Mask | None = None) 
     scope, case_weights = read_columns(table, options, formulas, method.columns(), eligible)
 
     name = str(formula.response)
-    treatment = code_treatment(
-        name,
-        scope.variables[name],
-        scope.used,
-        treated=options.treated,
-        reference=options.reference,
-        treatment_type=options.treatment_type,
-    )
+    treatment = read_treatment(name, scope, options)
     if not isinstance(treatment, Arms):
         table.require_memory("A continuous treatment")
     method.check(treatment, options.estimand)
@@ -67,6 +60,11 @@ def prepare(table: Table, options: WeightOptions, eligible: Mask | None = None) 
             factors["censoring_numerator"] = OwnProbability(build_design(terms, scope), stayed, 1)
     by = None if options.by is None else (options.by, read_groups(options.by, scope.variables[options.by], scope.used))
     return Recipe(sample, method, estimand, factors, lost, by)
+
+
+def read_treatment(name: str, scope: Scope, options: WeightOptions) -> Treatment:
+    choices = {"treated": options.treated, "reference": options.reference, "treatment_type": options.treatment_type}
+    return code_treatment(name, scope.variables[name], scope.used, **choices)
 
 
 def read_columns(

@@ -132,6 +132,7 @@ class Weighting(Printable):
 
     @property
     def estimand(self) -> str:
+        """Its name, such as `"ATE"`."""
         return self.analysis.recipe.estimand.name
 
     @property
@@ -146,6 +147,7 @@ class Weighting(Printable):
 
     @property
     def n_trimmed(self) -> int:
+        """Rows left out by `trim`."""
         return int((~self.analysis.kept).sum()) - self.n_dropped
 
     @property

@@ -12,7 +12,7 @@ from equipoise.data.rows import read_event
 from equipoise.data.sample import Sample
 from equipoise.data.sampling import make_clusters
 from equipoise.data.tables import Table
-from equipoise.data.treatment import Arms, Treatment, code_treatment
+from equipoise.data.treatment import Arms, Treatment
 from equipoise.errors import DataError, OptionError
 from equipoise.methods.base import Method
 from equipoise.methods.estimands import make_estimand
@@ -25,7 +25,7 @@ from equipoise.weighting.over_time.factors import PeriodModel, make_model
 from equipoise.weighting.over_time.options import OverTimeOptions
 from equipoise.weighting.over_time.recipe import TREATMENT, OverTimeRecipe
 from equipoise.weighting.over_time.tables import as_read_by
-from equipoise.weighting.prepare import read_columns
+from equipoise.weighting.prepare import read_columns, read_treatment
 from equipoise.weighting.recipe import CENSORING
 
 # Their weights are not probabilities of treatment given the past, so a product of them means nothing.
@@ -51,14 +51,7 @@ def prepare_over_time(table: Table, options: OverTimeOptions, eligible: Mask | N
     formulas = [formula, given] if censoring is None else [formula, given, censoring]
     panel, scope, case_weights = _read_panel(table, options, formulas, method, eligible)
 
-    treatment = code_treatment(
-        name,
-        scope.variables[name],
-        scope.used,
-        treated=options.treated,
-        reference=options.reference,
-        treatment_type=options.treatment_type,
-    )
+    treatment = read_treatment(name, scope, options)
     method.check(treatment, options.estimand)
     make_estimand(options.estimand, treatment)
     choosing = not_yet_treated(treatment, panel) if options.absorbing else None

@@ -53,6 +53,7 @@ class Overlap(Printable):
 
     @property
     def n_outside(self) -> int | None:
+        """The number of rows outside the common support."""
         return None if self.outside is None else int(self.outside.sum())
 
     @property
