@@ -11,13 +11,6 @@ SLOW_PEER_ROWS = 100_000
 STRENGTHS = 10 ** -np.arange(1, 4.01, 0.25)  # Half as many to a decade as ours.
 
 
-def sbw(case: Case) -> object:
-    """For the ATT, which weights one arm where ours weights both."""
-    from statspai import sbw
-
-    return sbw(case.numeric, "a", list(case.dummies), delta=0.02)
-
-
 def cloglog(case: Case) -> np.ndarray:
     import statsmodels.api as sm
 
@@ -56,7 +49,8 @@ FEATURES = [
     feature("CBPS", "a", "cbps", peer("a", "cbps"), peers_largest=SLOW_PEER_ROWS),
     feature("CBPS, over-identified", "a", "cbps", {}, {"over_identified": True}),
     feature("Inverse probability tilting", "a", "ipt", {}),
-    feature("Stable weights with a tolerance", "a", "sbw", {"statspai": sbw}, {"tolerance": 0.02}, peers_largest=0),
+    # statspai's stable weights take half a minute at 5,000 rows, and ask for 248 GB at 100,000.
+    feature("Stable weights with a tolerance", "a", "sbw", {}, {"tolerance": 0.02}),
     feature("Complementary log-log", "a", "glm", {"statsmodels": cloglog}, {"link": "cloglog"}),
     feature("Firth's correction", "a", "glm", {}, {"firth": True}),
     feature(
