@@ -16,7 +16,9 @@ from equipoise.cli.main import main
 
 from support.odd import JUNK, Odd
 
-SEEDS = range(*map(int, os.environ.get("EQUIPOISE_SEEDS", "0:120").split(":")))
+RARE = (188, 281, 297, 369, 479)  # They reach an empty target, a lone row, a tiny column or a vast weight.
+SEEDS = [*range(*map(int, os.environ.get("EQUIPOISE_SEEDS", "0:120").split(":")))]
+SEEDS += [seed for seed in RARE if seed not in SEEDS]
 
 pytestmark = pytest.mark.parametrize("seed", SEEDS)
 

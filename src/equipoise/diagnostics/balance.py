@@ -60,6 +60,7 @@ class ArmBalance:
         return np.asarray(self.moments.mean + self.design.shifts[list(self.design.reported)])
 
     @cached_property
+    @np.errstate(invalid="ignore")  # Under complete separation the overlap population is empty.
     def sd(self) -> Array:
         """The denominator of each standardised difference."""
         variances = self._variances[..., : len(self.arms), :]
@@ -163,6 +164,7 @@ class ArmBalance:
             return np.where(same, 0.0, difference / self.sd[..., None, :])
 
     @cached_property
+    @np.errstate(invalid="ignore")  # With divisor n − 1, a single row has no variance.
     def _variances(self) -> Array:
         if self.convention != "cobalt":
             return self.moments.variance

@@ -125,7 +125,8 @@ def nystrom(matrix: Entries, landmarks: Codes, n_rows: int) -> Array:
 
 def standardised(values: Array, weights: Array) -> Array:
     """(columns, n) values less their weighted means and over their SDs, without the columns that do not vary."""
-    values = values[np.ptp(values[:, weights > 0], axis=1) > 0]
+    ranges = np.ptp(values[:, weights > 0], axis=1)
+    values = values[ranges > 0] / ranges[ranges > 0, None]  # The square of a tiny value would be 0.
     centred = values - (values @ weights / weights.sum())[:, None]
     return np.asarray(centred / np.sqrt(np.square(centred) @ weights / weights.sum())[:, None])
 

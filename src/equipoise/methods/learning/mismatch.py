@@ -65,6 +65,7 @@ class Mismatch:
         return float(np.sqrt(bias + (1 / self.ess).sum()))
 
 
+@np.errstate(invalid="ignore")  # Under complete separation an arm can have no weight at all.
 def _shares(weights: Array) -> Array:
     return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
 

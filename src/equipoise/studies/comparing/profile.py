@@ -60,7 +60,7 @@ class Profile:
 def spread(scores: Array | None, weights: Array) -> dict[str, float]:
     """Quantiles of the scores, and of the positive weights."""
     of_scores = np.nanquantile(scores, list(SCORE_QUANTILES.values())) if scores is not None else repeat(nan)
-    of_weights = np.quantile(weights[weights > 0], list(WEIGHT_QUANTILES.values()))
+    of_weights = np.quantile(weights[weights > 0] if weights.any() else [nan], list(WEIGHT_QUANTILES.values()))
     pairs = (*zip(SCORE_QUANTILES, of_scores, strict=False), *zip(WEIGHT_QUANTILES, of_weights, strict=True))
     return {name: float(value) for name, value in pairs}
 
