@@ -8,6 +8,7 @@ import numpy as np
 
 from equipoise.diagnostics.verdict import MAX_SMD
 from equipoise.errors import count, listing
+from equipoise.numerics.arrays import ratio
 from equipoise.studies.comparing.profile import Estimated, Profile
 
 AGREEMENT = 1.0  # Two estimates agree within this many of the smaller standard error,
@@ -76,7 +77,8 @@ def _targets(fitted: Mapping[str, Profile]) -> Iterator[Flag]:
         if profile.population != base.population:
             yield Flag("target", (label,), f"{label} has another target than {first}. It is the {profile.population}.")
         elif profile.target is not None and base.target is not None:
-            moved = np.abs(profile.target / profile.target.sum() - base.target / base.target.sum()).sum() / 2
+            shares = [ratio(own, own.sum()) for own in (profile.target, base.target)]  # Separation can empty a target.
+            moved = np.abs(shares[0] - shares[1]).sum() / 2
             if moved > 1e-9:
                 words = f"{label} has another target than {first}: {moved:.1%} of its weight lies on other rows."
                 yield Flag("target", (label,), words)
