@@ -18,7 +18,7 @@ from equipoise.methods.numbers import check_number
 from equipoise.numerics.arrays import Array, Codes, Mask, read_only
 from equipoise.numerics.moments import group_sums
 from equipoise.report.summary import Grid, Paragraph, Part, Printable, Summary
-from equipoise.weighting.estimation.outcomes import read_outcome
+from equipoise.weighting.estimation.outcomes import read_outcome, refuse_separation
 from equipoise.weighting.weighting import Weighting
 
 N_SHOWN = 10
@@ -37,6 +37,10 @@ def trace(first: Weighting, second: Weighting, outcome: str) -> "Trace":
     before, after = first.analysis, second.analysis
     check_same_rows([before.sample, after.sample])
     codes = before.sample.arms.codes, after.sample.arms.codes
+    for analysis in (before, after):
+        refuse_separation(analysis)
+        if not (analysis.sample.arms.member @ analysis.weights.values).all():
+            raise DataError("An arm has no weight, and so no mean to trace.", "Look at overlap().")
     outcomes, weighted = (read_outcome(before, outcome), read_outcome(after, outcome)), first.weights > 0
     _refuse_disagreement(outcome, (outcomes[0] != outcomes[1]) & weighted & (second.weights > 0))
     return Trace(first, second, outcome, np.where(weighted, *outcomes), np.where(weighted, *codes))
