@@ -4,7 +4,7 @@
 
 Every analysis gets the same draws, and the covariates as plain main effects. All options are at their defaults.
 With --keep, each draw's results go to a CSV file as they come, and a later run carries on from there.
-Seeds below 1000 are for development: the learners' defaults and the recommendation were settled on them.
+Seeds below 2000 are for development: the learners' defaults and the recommendation were settled on them.
 """
 
 import argparse
@@ -38,7 +38,7 @@ def analyses(data, covariates, methods, learners):
 
 
 def ours(data, covariates, seed):
-    learners = {kind.name: Remembered(kind()) for kind in (eq.Splines, eq.Boosting, eq.Network)}
+    learners = {kind.name: Remembered(kind()) for kind in (eq.Splines, eq.Boosting, eq.Network, eq.Rules)}
     learners["ensemble"] = ensemble = eq.Ensemble(dict(learners))
     assert [own.learner for own in ensemble.candidates.values()] == list(eq.Ensemble().candidates.values())
     auto = eq.Auto({label: learners.get(label, method) for label, method in eq.Auto().library.items()})
@@ -87,7 +87,7 @@ def draw(population, seed, group):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", nargs=2, type=int, default=(1000, 1060), metavar=("FIRST", "END"))
+    parser.add_argument("--seeds", nargs=2, type=int, default=(2000, 2060), metavar=("FIRST", "END"))
     parser.add_argument("--keep", type=Path, metavar="FILE")
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
     arguments = parser.parse_args()

@@ -47,7 +47,7 @@ def bare_models(name, chosen):
         network = partial(MLPClassifier, (eq.Network().units,) * 2, "tanh", solver="lbfgs", random_state=0)
         tried = SCHEDULE[: chosen["n_penalties_tried"]]
         return [make_pipeline(StandardScaler(), network(alpha=alpha, max_iter=steps)) for alpha, steps in tried]
-    if name == "ensemble":  # Its splines are our own, so they count against it.
+    if name == "ensemble":  # Its splines and rules are our own, so they count against it.
         return [model for own in ("boosting", "network") for model in bare_models(own, chosen["candidates"][own])]
     return [OWN_MODELS[name]]
 

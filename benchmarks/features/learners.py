@@ -30,12 +30,13 @@ def comparison(data: object, case: Case) -> object:
 
 
 def learner(name: str, method: str, largest: int) -> Feature:
-    return replace(feature(name, "a", method, {}, largest=largest), borrowed=method != "splines")
+    return replace(feature(name, "a", method, {}, largest=largest), borrowed=method not in ("splines", "rules"))
 
 
 FEATURES = [
     learner("Boosting", "boosting", 100_000),
     learner("Splines", "splines", 100_000),
+    learner("Rules", "rules", 100_000),
     learner("Forest", "forest", FEW_ROWS),
     learner("Network", "network", FEW_ROWS),
     learner("Ensemble", "ensemble", FEW_ROWS),

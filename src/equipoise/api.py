@@ -19,6 +19,7 @@ from equipoise.methods.learning.estimator import Estimator
 from equipoise.methods.learning.forest import Forest
 from equipoise.methods.learning.learner import Learner
 from equipoise.methods.learning.network import Network
+from equipoise.methods.learning.rules import Rules
 from equipoise.methods.learning.splines import Splines
 from equipoise.methods.sbw import SBW
 from equipoise.methods.stratify import Stratify
@@ -89,6 +90,7 @@ __all__ = [
     "PooledWeighting",
     "Predictions",
     "Regression",
+    "Rules",
     "Scores",
     "SensitivityAnalysis",
     "SeparationError",

@@ -14,6 +14,7 @@ from support import FORMULA, TERMS, load
 
 SPLINES = eq.Splines(folds=2)
 LEARNERS = [SPLINES, eq.Boosting(trees=6, folds=2), eq.Forest(trees=4, folds=2), eq.Network(units=2, folds=2)]
+LEARNERS.append(eq.Rules(folds=2))
 
 
 @pytest.fixture
@@ -51,7 +52,7 @@ def test_learners_remove_the_bias_of_wrong_models(estimator):
 
 
 def test_the_network_undoes_kang_and_schafers_distortions():
-    data = pl.DataFrame(kang_schafer(600, np.random.default_rng(0)))
+    data = pl.DataFrame(kang_schafer(1_000, np.random.default_rng(0)))
     weighting = eq.weight(data, "treated ~ x1 + x2 + x3 + x4", method=SPLINES)
     linear, learnt = (weighting.effect("outcome", estimator="aipw", adjust=own) for own in (None, eq.Network(folds=2)))
     # The true effect is 0. One linear estimate can land near it by chance, but its residuals stay large.

@@ -17,6 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import equipoise as eq
 from equipoise.methods.folds import make_folds
+from equipoise.methods.learning.boosted_trees import BoostedRegressor, nodes_as_rules
 from equipoise.methods.learning.learner import choices
 from equipoise.methods.learning.task import Task
 
@@ -25,7 +26,7 @@ from support.cases import cases, check_case
 from support.contract import Contract, every_use
 
 BOOSTING, FOREST = eq.Boosting(trees=6, folds=2), eq.Forest(trees=4, min_leaf=30, folds=2)
-SPLINES, NETWORK = eq.Splines(folds=2), eq.Network(units=2, folds=2)
+SPLINES, NETWORK, RULES = eq.Splines(folds=2), eq.Network(units=2, folds=2), eq.Rules(folds=2)
 LOGISTIC = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10, solver="newton-cholesky"))
 
 
@@ -39,7 +40,7 @@ def test_reference(case):
     check_case(case)
 
 
-@every_use([BOOSTING, FOREST, SPLINES, NETWORK], estimands=("ATE",))
+@every_use([BOOSTING, FOREST, SPLINES, NETWORK, RULES], estimands=("ATE",))
 class TestLearners(Contract):
     rtol = 1e-6
 
@@ -69,7 +70,7 @@ def test_no_score_saw_its_own_row_or_cluster(data):
     assert (eq.weight(data, "treat ~ id", method=eq.Estimator(Spy(), folds=1)).scores == 0.9).all()
 
 
-@pytest.mark.parametrize("learner", [replace(BOOSTING, stop="never"), FOREST, SPLINES], ids=lambda own: own.name)
+@pytest.mark.parametrize("learner", [replace(BOOSTING, stop="never"), FOREST, SPLINES, RULES], ids=lambda own: own.name)
 def test_a_folds_own_treatments_do_not_move_its_scores(data, learner):
     analysis = eq.weight(data, FORMULA).analysis
     task = Task.of_treatment(analysis.sample, analysis.recipe.estimand, analysis.case_weights)
@@ -125,6 +126,29 @@ def test_boosting_can_stop_on_balance(data):
     assert imbalance(trees=10, stop="balance") == pytest.approx(
         min(imbalance(trees=n, stop="never") for n in range(1, 11))
     )
+
+
+def test_rules_find_thresholds_at_their_full_size_and_nothing_in_noise():
+    rng = np.random.default_rng(0)
+    age, bmi, smoker = rng.integers(30, 90, 8_000), rng.integers(18, 40, 8_000), rng.integers(2, size=8_000)
+    scores = 1 / (1 + np.exp(1.5 - 2 * ((age > 65) & (bmi < 27)) - 1.5 * ((age < 50) & (bmi > 30) & (smoker == 1))))
+    columns = {"age": age, "bmi": bmi, "smoker": smoker, "treat": rng.random(8_000) < scores}
+    data = pl.DataFrame(columns | {"coin": rng.random(8_000) < 0.5})
+    found = eq.weight(data, "treat ~ age + bmi + smoker", method="rules").scores
+    for truth in np.unique(scores):  # Three binomial standard errors for the smallest group, of some 550 rows.
+        assert np.median(found[scores == truth]) == pytest.approx(truth, abs=0.065)
+    assert np.mean(np.abs(found - scores) > 0.1) < 0.02
+    assert_allclose(eq.weight(data, "coin ~ age + bmi + smoker", method="rules").scores, 0.5, atol=0.02)
+
+
+def test_a_boosters_nodes_as_rules_span_its_predictions(data):
+    """They are read from a private attribute of scikit-learn's."""
+    features = data["age", "income"].to_numpy()
+    model = BoostedRegressor(max_iter=3, max_depth=2).fit(features, data["y"].to_numpy())
+    rules = nodes_as_rules(model)
+    met = np.array([np.all([(features[:, j] <= cut) == below for j, cut, below in rule], axis=0) for rule in rules]).T
+    assert len(rules) <= 18
+    assert_allclose(met @ np.linalg.lstsq(met * 1.0, model.predict(features))[0], model.predict(features))
 
 
 def test_splines_find_a_curve_and_an_interaction():

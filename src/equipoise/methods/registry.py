@@ -19,6 +19,7 @@ from equipoise.methods.learning.ensemble import Ensemble
 from equipoise.methods.learning.estimator import Estimator, is_estimator
 from equipoise.methods.learning.forest import Forest
 from equipoise.methods.learning.network import Network
+from equipoise.methods.learning.rules import Rules
 from equipoise.methods.learning.splines import Splines
 from equipoise.methods.sbw import SBW
 from equipoise.methods.stratify import Stratify
@@ -36,6 +37,7 @@ METHODS: dict[str, type[Method]] = {
         Splines,
         Ensemble,
         Network,
+        Rules,
         Energy,
         Kernel,
         Stratify,

@@ -17,6 +17,7 @@ from equipoise.methods.learning.candidates import MAX_CANDIDATES, about, named_m
 from equipoise.methods.learning.imbalance import imbalance
 from equipoise.methods.learning.learner import Learner, LearntFit, choices
 from equipoise.methods.learning.network import Network
+from equipoise.methods.learning.rules import Rules
 from equipoise.methods.learning.splines import Splines
 from equipoise.methods.learning.task import Predictions, Result, Task, join
 from equipoise.methods.scores import NamedModel, Scores
@@ -50,15 +51,15 @@ class Ensemble(Learner):
     For a dose or an outcome it averages the candidates' predictions, so each must be a learner.
 
     Args:
-        candidates: Any methods with scores, as a list or under labels of your own. By default, splines, boosting and
-            a network.
+        candidates: Any methods with scores, as a list or under labels of your own. By default, splines, boosting, a
+            network and rules.
         coefficients: `"loss"` minimises the out-of-fold log loss (for a number, the squared error); `"balance"`
             minimises imbalance; `"equal"`; or numbers that add up to 1, as a list or by label.
         folds: For calibration, and for judging the loss of candidates that are not cross-fitted themselves.
         calibrate, bounds, density: As for every `Learner`; they apply to the average.
     """
 
-    candidates: Any = field(default_factory=lambda: (Splines(), Boosting(), Network()))
+    candidates: Any = field(default_factory=lambda: (Splines(), Boosting(), Network(), Rules()))
     coefficients: str | Sequence[float] | Mapping[str, float] = "loss"
 
     name = "ensemble"

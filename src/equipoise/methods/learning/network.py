@@ -10,6 +10,8 @@ import numpy as np
 
 from equipoise.methods.folds import check_folds
 from equipoise.methods.learning.learner import Learner, check_whole
+from equipoise.methods.learning.shrinkage import fit_shrunk
+from equipoise.methods.learning.spline_basis import Group
 from equipoise.methods.learning.task import Predictions, Predictor, Split, Task
 from equipoise.numerics.arrays import Array
 
@@ -22,7 +24,7 @@ class Network(Learner):
     """A neural network with two hidden layers, on each covariate's normal score.
 
     It suits smooth relations that involve several covariates at once. Its ridge penalty is lowered step by step, for
-    as long as the held-out loss falls.
+    as long as the held-out loss falls. For a number, it is fitted to what a linear model leaves.
 
     Args:
         units: In each hidden layer.
@@ -86,6 +88,10 @@ def _train(network: Callable[[], Any], task: Task, features: Array, split: Split
         renumbered = first.argsort().argsort()
         model = network().fit(features[split.train], renumbered[classes], sample_weight=weights)
         return lambda rows: np.asarray(model.predict_proba(rows).T[renumbered])
-    mean, sd = response.mean(), response.std()
-    model = network().fit(features[split.train], ((response - mean) / sd).round(5), sample_weight=weights)
-    return lambda rows: np.asarray(mean + sd * model.predict(rows)[None])
+    # The units saturate, so a line carries the trend into the tails, where an arm has few rows and weights are large.
+    seen, sd = features[split.train], response.std()
+    line = fit_shrunk([Group("line", seen.T)], response, task.weights[split.train], logistic=False)
+    residuals = response - line.index([Group("line", seen.T)])
+    sd = max(residuals.std(), 1e-3 * sd)
+    model = network().fit(seen, (residuals / sd).round(5), sample_weight=weights)
+    return lambda rows: np.asarray(line.index([Group("line", rows.T)]) + sd * model.predict(rows))[None]

@@ -5,12 +5,14 @@ A group's coefficients are taken to be normal with a variance τ. Marginal likel
 term that chance made look useful, so each τ is also drawn towards the one shared by all groups of its kind.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from equipoise.methods.learning.spline_basis import Group, stack
+from equipoise.methods.learning.task import Predictor, Split, Task
 from equipoise.numerics.arrays import Array
 from equipoise.numerics.links import softplus
 from equipoise.numerics.products import gram
@@ -19,6 +21,8 @@ ROUNDS = 6
 FIRST_VARIANCE = {"line": 0.2, "curve": 0.005, "product": 0.0005, "surface": 0.0005}
 POOLING = 2.0  # The degrees of freedom that a group borrows from its kind.
 MOST_VARIANCE = 25.0  # On the log odds, this keeps a covariate that separates the arms from giving scores of 0 and 1.
+
+Index: TypeAlias = Callable[[Array], Array]  # From (rows, features) to each row's mean or log odds.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,24 @@ class Shrunk:
         columns = stack(groups)
         variance = 0.0 if self.root is None else np.square(self.root @ columns).sum(axis=0)
         return np.asarray(self.coefficients @ columns / np.sqrt(1 + np.pi / 8 * variance))
+
+
+def learn_indices(
+    task: Task, features: Array, learn: Callable[[Array, Array, Array], Index], split: Split
+) -> Predictor:
+    """`learn` takes features, a response and weights. Three or more classes are each fitted against the rest."""
+    rows, response, weights = features[split.train], task.response[split.train], task.weights[split.train]
+    responses = [response] if task.n_classes <= 2 else [response == arm for arm in range(task.n_classes)]
+    models = [learn(rows, own * 1.0, weights) for own in responses]
+
+    def predict(new: Array) -> Array:
+        index = np.array([model(new) for model in models])
+        if not task.n_classes:
+            return index
+        rates = 1 / (1 + np.exp(-(np.vstack([-index, index]) if len(index) == 1 else index)))
+        return np.asarray(rates / rates.sum(axis=0))
+
+    return predict
 
 
 def fit_shrunk(groups: Sequence[Group], response: Array, weights: Array, *, logistic: bool) -> Shrunk:

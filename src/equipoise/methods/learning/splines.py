@@ -1,14 +1,15 @@
 """Scores from a logistic model with splines and interactions, each shrunk as far as the data say."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from equipoise.methods.base import check_flag
 from equipoise.methods.learning.learner import EXEMPTIONS, Learner, check_whole
-from equipoise.methods.learning.shrinkage import Shrunk, fit_shrunk
+from equipoise.methods.learning.shrinkage import Index, Shrunk, fit_shrunk, learn_indices
 from equipoise.methods.learning.spline_basis import Basis, Smooth
-from equipoise.methods.learning.task import Predictions, Predictor, Split, Task
+from equipoise.methods.learning.task import Predictions, Task
 from equipoise.numerics.arrays import Array
 
 # The cost grows with the square of the columns, so only the covariates with the strongest main effects get these.
@@ -47,26 +48,10 @@ class Splines(Learner):
     def predict(self, task: Task) -> Predictions:
         features = task.features(every_level=True)
         smooths = [Smooth.learn(values, self.knots) for values in features[task.case_weights > 0].T]
-
-        def learn(split: Split) -> Predictor:
-            rows, response, weights = features[split.train], task.response[split.train], task.weights[split.train]
-            responses = [response] if task.n_classes <= 2 else [response == arm for arm in range(task.n_classes)]
-            models = [self._learn(task, smooths, rows, own * 1.0, weights) for own in responses]
-
-            def predict(new: Array) -> Array:
-                index = np.array([model.index(basis.groups(new)) for basis, model in models])
-                if not task.n_classes:
-                    return index
-                rates = 1 / (1 + np.exp(-(np.vstack([-index, index]) if len(index) == 1 else index)))
-                return np.asarray(rates / rates.sum(axis=0))
-
-            return predict
-
+        learn = partial(learn_indices, task, features, partial(self._learn, task, smooths))
         return Predictions(self._cross_fit(task, features.__getitem__, learn))
 
-    def _learn(
-        self, task: Task, smooths: list[Smooth], rows: Array, response: Array, weights: Array
-    ) -> tuple[Basis, Shrunk]:
+    def _learn(self, task: Task, smooths: list[Smooth], rows: Array, response: Array, weights: Array) -> Index:
         def fit(basis: Basis) -> Shrunk:
             return fit_shrunk(basis.groups(rows), response, weights, logistic=task.n_classes > 0)
 
@@ -87,4 +72,5 @@ class Splines(Learner):
         if self.interactions:
             order = strongest(basis) if len(order) > MOST_BLENDED else order
             basis = replace(basis, multiplied=order[:MOST_MULTIPLIED], blended=order[:MOST_BLENDED])
-        return basis, fit(basis)
+        model = fit(basis)
+        return lambda new: model.index(basis.groups(new))
