@@ -7,6 +7,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import pandas as pd
 
+if pd.__version__.startswith("2."):  # Some peers hold it back. This is how every later version behaves.
+    pd.options.mode.copy_on_write = True
+
 
 def make_data(n_rows: int, n_covariates: int = 30, seed: int = 0) -> tuple[pd.DataFrame, list[str]]:
     """Correlated normal, skewed and binary covariates in their own units, a treatment `a` and an outcome `y`."""

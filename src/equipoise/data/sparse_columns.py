@@ -67,7 +67,7 @@ def pandas_sparse(data: "pd.DataFrame", keys: Mapping[str, Any]) -> dict[str, Sp
     """Those of these columns that pandas holds sparse. One with missing values is left to be read as any other."""
     import pandas as pd
 
-    dtypes = dict(zip(data.columns, data.dtypes, strict=True))
+    dtypes = dict(zip(data.columns.tolist(), data.dtypes.tolist(), strict=True))
     found, others = {}, []
     for name, key in keys.items():
         if isinstance(dtype := dtypes[key], pd.SparseDtype) and dtype.kind in "biuf":

@@ -218,7 +218,8 @@ def _adapt(data: Any, expected: Collection[str]) -> Table:
     # A library that has not been imported cannot have made the table.
     pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
     if pandas and isinstance(data, pandas.DataFrame):
-        return PandasTable(data.copy(deep=pandas.__version__.startswith("2.")))  # From 3.0 it copies on write.
+        copies_on_write = not pandas.__version__.startswith("2.") or pandas.options.mode.copy_on_write is True
+        return PandasTable(data.copy(deep=not copies_on_write))
     if (dask := sys.modules.get("dask.dataframe")) and isinstance(data, dask.DataFrame):
         from equipoise.data.streamed.cluster import Cluster, DaskSource
 

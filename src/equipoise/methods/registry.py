@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from equipoise.errors import OptionError, check_choice, suggestion
@@ -49,6 +50,8 @@ METHODS: dict[str, type[Method]] = {
 
 STREAMED = (GLM, CBPS, IPT, Entropy, SBW, Scores, Weights)  # They need only sums over blocks of rows.
 
+_signature = cache(inspect.signature)
+
 
 def resolve_method(method: Any) -> Method:
     """The method that a name, a scikit-learn estimator, or a mapping of a `name` and options stands for."""
@@ -66,7 +69,7 @@ def resolve_method(method: Any) -> Method:
 def make_method(name: Any, options: Mapping[str, Any]) -> Method:
     """A method from its name and options, as the command line and study files give them."""
     check_choice("method", name, METHODS)
-    parameters = inspect.signature(METHODS[name]).parameters
+    parameters = _signature(METHODS[name]).parameters
     for option in options:
         if option not in parameters:
             raise OptionError(f"The method {name!r} has no option {option!r}.", suggestion(option, parameters))

@@ -12,6 +12,7 @@ from equipoise.numerics.sparse_block import SparseBlock
 
 MAX_GRAM_COLUMNS = 5_000
 
+_SYMMETRIC_COLUMNS = 24
 _MAX_SCRATCH = 2**21  # Each thread keeps at most 16 MB.
 _scratch = threading.local()
 
@@ -40,6 +41,9 @@ def gram(weights: Array, block: Array | SparseBlock) -> Array:
         )
     if isinstance(block, SparseBlock):
         return block.gram(weights)
+    if block.shape[-2] >= _SYMMETRIC_COLUMNS and weights.ndim == 1 and weights.min() >= 0:
+        rooted = _scratch_product(block, np.sqrt(weights))
+        return np.asarray(rooted @ rooted.mT)  # NumPy sees the symmetry, and computes half.
     return _sum_over_rows(_scratch_product(block, weights[..., None, :]), block)
 
 
@@ -70,6 +74,8 @@ def _sum_over_rows(left: Array, right: Array) -> Array:
     """left @ right.mT. OpenBLAS is up to five times faster on a thin product when each call stays under a million
     multiplications, where it skips packing its operands, so a longer one is cut into tiles.
     """
+    if right.ndim > 2 and left.shape[-2] > 1 and left.shape[-2] * right.shape[-2] <= 25:  # Tiny, and many of them.
+        return np.asarray(np.vecdot(left[..., :, None, :], right[..., None, :, :]))
     n_rows, tile = right.shape[-1], 1_000_000 // (left.shape[-2] * right.shape[-2]) // 64 * 64
     if not 256 <= tile < n_rows:
         return np.asarray(left @ right.mT)
