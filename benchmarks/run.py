@@ -125,7 +125,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="leave out the command line and memory")
     parser.add_argument("--keep", type=Path, metavar="FILE", help="add each timing to this file, and carry on from it")
     arguments = parser.parse_args()
-    warnings.simplefilter("ignore")  # The peers have many.
+    warnings.showwarning = lambda *_, **__: None  # The peers have many, and some reset the filters.
 
     areas = [importlib.import_module(f"features.{area}") for area in arguments.areas or AREAS]
     chosen = [feature for area in areas for feature in area.FEATURES if arguments.only in feature.name]

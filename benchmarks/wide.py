@@ -17,7 +17,7 @@ from sklearn.model_selection import PredefinedSplit
 
 import equipoise as eq
 from equipoise.methods.folds import make_folds
-from equipoise.methods.penalised import PATIENCE, STEP
+from equipoise.methods.penalised import PATIENCE, STEPS
 
 
 def make_claims(n_rows, n_columns):
@@ -81,8 +81,8 @@ def main():
     intercept, *slopes = weighting.coefficients["estimate"]
     judge("Equipoise", strength, intercept, np.array(slopes) * sd)
 
-    strongest = np.abs((treated - treated.mean()) @ x).max() / len(treated)
-    strengths = strongest * STEP ** np.arange(round(np.log(strength / strongest) / np.log(STEP)) + PATIENCE + 1)
+    strongest, step = np.abs((treated - treated.mean()) @ x).max() / len(treated), STEPS["lasso"]
+    strengths = strongest * step ** np.arange(round(np.log(strength / strongest) / np.log(step)) + PATIENCE + 1)
     folds = PredefinedSplit(make_folds(weighting.analysis.sample, 5))
     for name in arguments.only:
         start = time.perf_counter()

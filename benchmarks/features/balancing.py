@@ -8,7 +8,7 @@ from inputs import Case
 from features.distribution import feature, peer
 
 SLOW_PEER_ROWS = 100_000
-STRENGTHS = 10 ** -np.arange(1, 4.01, 0.25)  # Half as many to a decade as ours.
+STRENGTHS = 10 ** -np.arange(1, 4.01, 0.25)  # A shorter path than ours.
 
 
 def cloglog(case: Case) -> np.ndarray:

@@ -109,8 +109,8 @@ def test_penalised_scores_match_scikit_learn(cohort, penalty, treatment):
     assert (0 in ours.coefficients["estimate"].to_list()) == (penalty == "lasso")
 
 
-@pytest.mark.parametrize("penalty", ["ridge", "lasso"])
-def test_cross_validation_chooses_the_strength_that_predicts_best(cohort, penalty):
+@pytest.mark.parametrize(("penalty", "step"), [("ridge", 10**0.25), ("lasso", 10**0.125)])
+def test_cross_validation_chooses_the_strength_that_predicts_best(cohort, penalty, step):
     table = cohort.head(200)
     weighting = eq.weight(table, FORMULA, method=eq.GLM(penalty=penalty, folds=3))
     (note,) = weighting.analysis.fit.notes
@@ -121,7 +121,7 @@ def test_cross_validation_chooses_the_strength_that_predicts_best(cohort, penalt
         fits = {k: their_model(penalty, strength, sum(folds != k)).fit(x[folds != k], a[folds != k]) for k in range(3)}
         return sum(log_loss(a[folds == k], fits[k].predict_proba(x[folds == k]), normalize=False) for k in fits)
 
-    assert np.argmin([held_out_loss(chosen * factor) for factor in (1, 10**0.125, 10**-0.125)]) == 0
+    assert np.argmin([held_out_loss(chosen * factor) for factor in (1, step, 1 / step)]) == 0
     assert_allclose(weighting.scores, their_model(penalty, chosen, len(x)).fit(x, a).predict_proba(x)[:, 1], 1e-3)
 
 

@@ -24,7 +24,7 @@ from equipoise.numerics.wide import fit_model
 
 PENALTIES = ("ridge", "lasso")
 
-STEP = 10**-0.125  # From one strength on the path to the next.
+STEPS = {"lasso": 10**-0.125, "ridge": 10**-0.25}  # Along the path. A ridge's is longer, and its optimum flatter.
 _MAX_STEPS = 56
 PATIENCE = 4  # The path ends when this many strengths in a row have done no better.
 _RIDGE_START = 1e3  # Times the strength at which a lasso's slopes are all 0. No ridge makes them so.
@@ -97,7 +97,7 @@ def _cross_validate(sample: Sample, likelihood: MeanLoss, penalty: Penalty, n_fo
         best, least, since = np.where(better, strength, best), np.where(better, loss, least), (since + 1) * ~better
         if (since >= PATIENCE).all():
             break
-        strength = np.asarray(strength * STEP)
+        strength = np.asarray(strength * STEPS[penalty.kind])
     return best
 
 

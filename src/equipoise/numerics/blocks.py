@@ -17,8 +17,8 @@ import numpy as np
 from equipoise.numerics.arrays import Array, Codes
 from equipoise.numerics.threads import in_parallel
 
-BLOCK_ROWS = 8192  # Shorter blocks make threads queue for the interpreter; longer ones fall out of the cache.
-PILOT_ROWS = 32_768
+BLOCK_ROWS = 16_384  # Shorter blocks make threads queue for the interpreter; longer ones fall out of the cache.
+PILOT_ROWS = 32_768  # At most; a smaller matrix gives an eighth of its rows.
 
 Summand: TypeAlias = Callable[..., tuple[Array, ...]]
 RowFunction: TypeAlias = Callable[..., Array]
@@ -56,7 +56,7 @@ class Matrix(ABC):
 
     def subsample(self) -> tuple[Codes, "Matrix"]:
         """Ascending rows drawn at random, and their matrix, for a large fit to start from."""
-        rows = np.sort(np.random.default_rng(0).integers(self.shape[-1], size=PILOT_ROWS))
+        rows = np.sort(np.random.default_rng(0).integers(self.shape[-1], size=min(self.shape[-1] // 8, PILOT_ROWS)))
         return rows, InMemory(self.take(rows))
 
 

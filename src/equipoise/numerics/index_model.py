@@ -7,7 +7,7 @@ import numpy as np
 
 from equipoise.lazy import cached_property
 from equipoise.numerics.arrays import Array, Mask, multiply
-from equipoise.numerics.blocks import PILOT_ROWS, Matrix, RowFunction, Summand
+from equipoise.numerics.blocks import Matrix, RowFunction, Summand
 from equipoise.numerics.lasso import Lasso
 from equipoise.numerics.linear import independent_columns, invert, restrict
 from equipoise.numerics.newton import Metric, Smooth, Solution, descend
@@ -16,6 +16,7 @@ from equipoise.numerics.sparse import Sparse
 from equipoise.numerics.stages import add
 from equipoise.numerics.threads import serial_blas
 
+FEWEST_PILOTED = 50_000  # Rows.
 MAX_FUSED = 64  # Up to this many coefficients, a Hessian costs less than another pass over a dear matrix.
 
 
@@ -271,7 +272,7 @@ def _free_columns(objective: MeanLoss, hessian: Array) -> Mask:
 def _pilot(objective: MeanLoss, origin: Array) -> IndexModel | None:
     """A fit to a subsample of a large problem, if it makes a sound start for the whole."""
     n_rows = objective.matrix.shape[-1]
-    if n_rows < 4 * PILOT_ROWS or objective.case_weights.ndim > 1 or isinstance(objective.matrix, Sparse):
+    if n_rows < FEWEST_PILOTED or objective.case_weights.ndim > 1 or isinstance(objective.matrix, Sparse):
         return None
     rows, matrix = objective.matrix.subsample()
     subsample = replace(
