@@ -1,6 +1,5 @@
 """A table with a SciPy sparse matrix beside it."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,7 +7,7 @@ from typing import Any
 
 from equipoise.data.columns import Column
 from equipoise.data.sparse_columns import SparseColumn, is_usable
-from equipoise.data.tables import Columns, Frame, Library, Table, open_table
+from equipoise.data.tables import Columns, Frame, Library, Table, open_table, refuse_repeated_names
 from equipoise.errors import DataError, count, listing
 from equipoise.lazy import cached_property
 
@@ -71,8 +70,7 @@ def with_sparse(data: Any, matrix: Any, names: Iterable[str]) -> Table:
             f"{count(len(labels), 'name')}.",
             "Give it one row for each of the table's, and one column for each name.",
         )
-    if repeated := [repr(name) for name, times in Counter([*table.names, *labels]).items() if times > 1]:
-        raise DataError(f"More than one column is named {listing(repeated)}.", "Give each column its own name.")
+    refuse_repeated_names([*table.names, *labels])
     own = matrix.tocsc(copy=True)
     own.sum_duplicates()  # It also sorts each column's rows.
     columns = {

@@ -168,9 +168,13 @@ def named_columns(index: "pd.Index") -> dict[str, Any]:
     keys = index.tolist()
     names = {str(key): key for key in keys}
     if len(names) < len(keys):
-        repeated = [repr(name) for name, times in Counter(map(str, keys)).items() if times > 1]
-        raise DataError(f"More than one column is named {listing(repeated)}.", "Give each column its own name.")
+        refuse_repeated_names(map(str, keys))
     return names
+
+
+def refuse_repeated_names(names: Iterable[str]) -> None:
+    if repeated := [repr(name) for name, times in Counter(names).items() if times > 1]:
+        raise DataError(f"More than one column is named {listing(repeated)}.", "Give each column its own name.")
 
 
 def read_series(series: "pl.Series") -> Column:

@@ -58,6 +58,7 @@ class WeightedEpisodes:
     factor: EpisodeFactor | None = None
 
     @cached_property
+    @np.errstate(over="ignore", invalid="ignore")  # Callers refuse a weight that is not finite.
     def values(self) -> Array:
         values = self.weights.values.take(self.episodes.rows, axis=-1)
         return values if self.factor is None else values * self.factor.values

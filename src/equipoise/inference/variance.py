@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from equipoise.data.sampling import Clusters
 from equipoise.numerics.arrays import Array, Codes
 from equipoise.numerics.blocks import sum_rows
+from equipoise.numerics.products import cross
 
 
 def covariance(influence: Array, clusters: Clusters | None) -> Array:
@@ -20,10 +21,8 @@ def covariance_of_sum(terms: Sequence[Array], clusters: Clusters | None) -> Arra
     """`covariance` of the sum of these terms, which is never held whole."""
 
     def products(*blocks: Array) -> tuple[Array]:
-        block = reduce(np.add, blocks)
-        block = block if block.ndim == 2 else np.moveaxis(block, 0, -2)
-        # A batch of tiny matrix products takes four times as long as the same dot products.
-        return (block @ block.mT if block.ndim == 2 else np.vecdot(block[..., :, None, :], block[..., None, :, :]),)
+        block = np.moveaxis(reduce(np.add, blocks), 0, -2)
+        return (cross(block, block),)
 
     return sum_rows(products, *(unit_influence(term, clusters) for term in terms))[0]
 

@@ -40,7 +40,9 @@ class WeightOptions:
         if self.covariates is not None:
             names = [self.covariates] if isinstance(self.covariates, str) else self.covariates
             object.__setattr__(self, "covariates", tuple(names))
-        if self.treatment is not None if self.formula is not None else None in (self.treatment, self.covariates):
+        by_formula = self.formula is not None and self.treatment is None
+        by_names = self.formula is None and None not in (self.treatment, self.covariates)
+        if not (by_formula or by_names):
             raise OptionError("The model is not clear.", "Give a formula, or else both treatment= and covariates=.")
         for option in ("treatment", "sampling_weights", "cluster", "strata", "by", "id"):
             if not isinstance(getattr(self, option), str | None):

@@ -85,6 +85,7 @@ def _meets(rules: Sequence["Rule"], rows: Array) -> Array:
 def _search(found: list["Rule"], rows: Array, response: Array, weights: Array, depth: int) -> list["Rule"]:
     """A tree places each split before it knows the later ones, so the rules chosen are mended and chosen again."""
     shares, cells = weights / weights.sum(), rows.astype(np.intp) + BINS * np.arange(rows.shape[1])
+    rows = np.asfortranarray(rows)  # Or `_meets` would copy them for every condition that is tried.
     rules = _select(found, rows, response, shares)
     for _ in range(MENDINGS):
         if not rules:

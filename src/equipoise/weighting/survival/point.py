@@ -194,9 +194,7 @@ def _with_censoring(
         )
     pieces, model = model_censoring(episodes, censored, sample.design_for(formula, analysis.observed).model)
     weighted = WeightedEpisodes(pieces, analysis.weights, model.fit(analysis.weights.case_weights))
-    with np.errstate(invalid="ignore", over="ignore"):
-        largest = np.max(weighted.values)
-    if not largest < 1e150:
+    if not np.max(weighted.values) < 1e150:
         raise FitError("The censoring model makes some weights infinite.", "Look for wild covariate values.")
     return weighted
 
